@@ -1,0 +1,84 @@
+"""What happens during a turn. `order.py` says in which order."""
+
+from collections.abc import Sequence
+from typing import Literal, TypeAlias
+
+from attrs import define
+
+from tailrace_streams.blocks import Citation, Logprob, ReasoningState, ReplyBlock
+from tailrace_streams.faults import Fault
+
+FinishReason: TypeAlias = Literal[
+    "stop", "tool_calls", "refusal", "length", "filter", "incomplete", "cancelled", "other"
+]
+
+CUT_SHORT: frozenset[FinishReason] = frozenset({"refusal", "length", "filter", "incomplete", "cancelled"})
+"""Finishes that may interrupt a call."""
+
+
+@define
+class TurnStart:
+    id: str = ""
+    model: str = ""
+    service_tier: str | None = None
+
+
+@define
+class BlockStart:
+    """Opens a block, whose text or arguments then come as deltas. Several blocks may be open at once."""
+
+    index: int
+    block: ReplyBlock
+
+
+@define
+class Delta:
+    index: int
+    text: str
+
+
+@define
+class Annotation:
+    """Adds to a text block. Citations may come after the block has stopped, as some providers send them last."""
+
+    index: int
+    citations: Sequence[Citation] = ()
+    logprobs: Sequence[Logprob] = ()
+
+
+@define
+class BlockStop:
+    index: int
+    state: ReasoningState | None = None
+
+
+@define
+class Usage:
+    """Tokens so far; a later one replaces an earlier one. None means that the provider did not say.
+
+    `input` includes cache reads and writes, and `output` includes reasoning. `cache_write_1h` is the part of
+    `cache_write` that is kept for an hour. `cost` is what the provider itself reports, in USD.
+    """
+
+    input: int | None = None
+    output: int | None = None
+    cache_read: int | None = None
+    cache_write: int | None = None
+    cache_write_1h: int | None = None
+    reasoning: int | None = None
+    cost: float | None = None
+    region: str | None = None
+
+
+@define
+class Finish:
+    reason: FinishReason = "stop"
+    stop_sequence: str | None = None
+
+
+@define
+class Failure:
+    fault: Fault
+
+
+Event: TypeAlias = TurnStart | BlockStart | Delta | Annotation | BlockStop | Usage | Finish | Failure

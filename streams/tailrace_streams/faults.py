@@ -1,0 +1,76 @@
+"""Failures, described once. Each client wire spells them in its own envelope."""
+
+from typing import Literal, TypeAlias
+
+from attrs import field, frozen
+
+MAX_MESSAGE_BYTES = 1024
+MAX_ECHO_BYTES = 256
+
+FaultKind: TypeAlias = Literal[
+    "client_error",  # the request is wrong, whoever serves it
+    "overflow",  # the prompt does not fit the model's context
+    "stale_state",  # the provider refuses the reasoning state that was replayed
+    "denied",  # this provider refuses the key or lacks the model; another may serve it
+    "quota",
+    "rate_limit",
+    "overloaded",
+    "unavailable",  # a passing fault at the provider
+    "unreachable",
+    "timeout",
+    "truncated",  # the reply broke off
+    "content",  # the reply was empty
+    "upstream",  # any other fault of the provider's
+    "proxy",  # tailrace's own
+    "canceled",
+]
+
+
+def clip(text: str, limit: int = MAX_MESSAGE_BYTES) -> str:
+    return text[:limit].encode(errors="replace")[:limit].decode(errors="ignore")
+
+
+def echo(value: str) -> str:
+    """Quote a caller's value in a message."""
+    return repr(clip(value, MAX_ECHO_BYTES))
+
+
+@frozen
+class Fault:
+    """`type` and `code` are the provider's words where it gave any. `retry_after` is in seconds."""
+
+    status: int
+    kind: FaultKind
+    message: str = field(converter=clip)
+    type: str | None = None
+    code: str | None = None
+    param: str | None = None
+    retry_after: float | None = None
+
+
+class TailraceError(Exception):
+    """A request failed; `fault` says how."""
+
+    def __init__(self, fault: Fault) -> None:
+        super().__init__(fault.message)
+        self.fault = fault
+
+
+def bad_request(message: str, *, status: int = 400, code: str | None = None, param: str | None = None) -> TailraceError:
+    return TailraceError(Fault(status, "client_error", message, "invalid_request_error", code, param))
+
+
+def bad_reply(message: str, *, kind: FaultKind = "upstream", code: str = "malformed_response") -> TailraceError:
+    return TailraceError(Fault(502, kind, message, "api_error", code))
+
+
+def truncated(message: str = "the upstream reply ended before it was complete") -> TailraceError:
+    return bad_reply(message, kind="truncated", code="stream_truncated")
+
+
+def too_large(what: str, limit: int) -> TailraceError:
+    return bad_reply(f"{what} is over the limit of {limit} bytes", code="response_too_large")
+
+
+def busy(message: str) -> TailraceError:
+    return TailraceError(Fault(503, "proxy", message, "api_error", "proxy_busy", retry_after=1))

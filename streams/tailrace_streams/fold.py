@@ -1,0 +1,95 @@
+"""A whole reply is the fold of its events, so it needs no rules of its own."""
+
+from collections.abc import Iterable
+
+from attrs import Factory, define, evolve
+
+from tailrace_streams.blocks import Citation, Logprob, Reasoning, ReasoningState, Refusal, ReplyBlock, Text, ToolCall
+from tailrace_streams.events import Annotation, BlockStart, BlockStop, Delta, Event, Failure, Finish, TurnStart, Usage
+from tailrace_streams.faults import TailraceError, truncated
+
+
+@define
+class Reply:
+    start: TurnStart
+    blocks: list[ReplyBlock]
+    finish: Finish
+    usage: Usage | None = None
+    unfinished_calls: int = 0
+    """Calls that the finish cut short. They are not among the blocks."""
+
+    @property
+    def text(self) -> str:
+        return "".join(block.text for block in self.blocks if isinstance(block, Text))
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        return [block for block in self.blocks if isinstance(block, ToolCall)]
+
+
+@define
+class Draft:
+    """A block while its events arrive."""
+
+    opening: ReplyBlock
+    pieces: list[str] = Factory(list)
+    citations: list[Citation] = Factory(list)
+    logprobs: list[Logprob] = Factory(list)
+    state: ReasoningState | None = None
+    stopped: bool = False
+
+    def block(self) -> ReplyBlock:
+        text = "".join(self.pieces)
+        match self.opening:
+            case Text(phase=phase):
+                return Text(text, None, phase, tuple(self.citations), tuple(self.logprobs))
+            case Refusal():
+                return Refusal(text)
+            case Reasoning():
+                return Reasoning(text, self.state)
+            case ToolCall():
+                return evolve(self.opening, arguments=text)
+        return self.opening
+
+
+class Fold:
+    def __init__(self) -> None:
+        self._start = TurnStart()
+        self._drafts: list[Draft] = []
+        self._usage: Usage | None = None
+        self._end: Finish | Failure | None = None
+
+    def feed(self, events: Iterable[Event]) -> None:
+        for event in events:
+            match event:
+                case Delta():
+                    self._drafts[event.index].pieces.append(event.text)
+                case BlockStart():
+                    self._drafts.append(Draft(event.block))
+                case BlockStop():
+                    draft = self._drafts[event.index]
+                    draft.stopped, draft.state = True, event.state
+                case Annotation():
+                    self._drafts[event.index].citations += event.citations
+                    self._drafts[event.index].logprobs += event.logprobs
+                case TurnStart():
+                    self._start = event
+                case Usage():
+                    self._usage = event
+                case _:
+                    self._end = event
+
+    def reply(self) -> Reply:
+        """The finished turn. Raises TailraceError if it failed or never ended."""
+        if self._end is None:
+            raise truncated()
+        if isinstance(self._end, Failure):
+            raise TailraceError(self._end.fault)
+        blocks = [draft.block() for draft in self._drafts if draft.stopped]
+        return Reply(self._start, blocks, self._end, self._usage, len(self._drafts) - len(blocks))
+
+
+def fold(events: Iterable[Event]) -> Reply:
+    folding = Fold()
+    folding.feed(events)
+    return folding.reply()

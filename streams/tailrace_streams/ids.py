@@ -1,0 +1,18 @@
+"""Ids that tailrace mints: the type's prefix, `tr`, the time, and 64 random bits."""
+
+import os
+import re
+import time
+
+_MINTED = re.compile(r"[a-z]+[_-]tr([0-9a-f]{12})[0-9a-f]{16}")
+
+
+def mint(prefix: str) -> str:
+    """A unique id that sorts by time. With any of our prefixes it fits OpenAI's limit of 40 characters."""
+    return f"{prefix}tr{time.time_ns() // 1_000_000:012x}{os.urandom(8).hex()}"
+
+
+def minted_at(identifier: str) -> float | None:
+    """When tailrace minted this id, or None if it is someone else's."""
+    match = _MINTED.fullmatch(identifier)
+    return int(match[1], 16) / 1000 if match else None

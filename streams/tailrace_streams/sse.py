@@ -1,0 +1,62 @@
+"""Server-sent events, read by the WHATWG rules."""
+
+from codecs import BOM_UTF8
+
+from tailrace_streams.faults import too_large
+
+MAX_EVENT_BYTES = 2 << 20
+
+
+class Framer:
+    """Cuts a byte stream at event boundaries without changing it, so that a relay never sends half an event."""
+
+    __slots__ = ("_limit", "_pending")
+
+    def __init__(self, limit: int = MAX_EVENT_BYTES) -> None:
+        self._limit = limit
+        self._pending = bytearray()
+
+    def take(self, data: bytes) -> bytes:
+        """The events that `data` completes."""
+        pending = self._pending
+        if not pending and data.endswith(b"\n\n") and len(data) <= self._limit:
+            return data
+        searched = max(len(pending) - 1, 0)
+        pending += data
+        blank = max(pending.rfind(pair, searched) for pair in (b"\n\n", b"\n\r", b"\r\r"))
+        cut = 0 if blank < 0 else blank + (3 if pending[blank + 1 : blank + 3] == b"\r\n" else 2)
+        whole = bytes(pending[:cut])
+        del pending[:cut]
+        if len(pending) > self._limit or (cut > self._limit and _largest(whole) > self._limit):
+            raise too_large("an upstream event", self._limit)
+        return whole
+
+    def rest(self) -> bytes:
+        """What is left at the end. Some servers omit the blank line after their last event."""
+        rest = bytes(self._pending)
+        self._pending.clear()
+        return rest
+
+
+def _largest(whole: bytes) -> int:
+    return max((len(data) for _, data in parse(whole)), default=0)
+
+
+def parse(whole: bytes) -> list[tuple[bytes, bytes]]:
+    """The name and data of each event in a run of whole events."""
+    events = []
+    name, data = b"", []
+    for line in whole.removeprefix(BOM_UTF8).splitlines():
+        if line:
+            key, _, value = line.partition(b":")
+            if key == b"data":
+                data.append(value.removeprefix(b" "))
+            elif key == b"event":
+                name = value.removeprefix(b" ")
+            continue
+        if data:
+            events.append((name, b"\n".join(data)))
+        name, data = b"", []
+    if data:
+        events.append((name, b"\n".join(data)))
+    return events
