@@ -70,7 +70,8 @@ class ReasoningState:
 
     Only `wire` can read `payload`, which is JSON. `origin` fingerprints the provider and key that issued it, and is
     empty when that is unknown. Some clients reorder a turn, so the state remembers its place: behind the call
-    `after_call` (or the start of the turn) and `after_texts` further text blocks.
+    `after_call` (or the start of the turn) and `after_texts` further text blocks. State that is not `signed` is only
+    the reasoning text.
     """
 
     wire: str
@@ -78,6 +79,7 @@ class ReasoningState:
     origin: str = ""
     after_call: str = ""
     after_texts: int = 0
+    signed: bool = True
 
 
 @define

@@ -46,6 +46,8 @@ class Fault:
     code: str | None = None
     param: str | None = None
     retry_after: float | None = None
+    extra: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    """Further members of the error object."""
 
 
 class TailraceError(Exception):

@@ -75,14 +75,23 @@ def members(text: bytes | msgspec.Raw) -> dict[str, msgspec.Raw]:
 
 def is_valid(text: str) -> bool:
     try:
-        _RAW.decode(text)
-    except (ValueError, RecursionError):
+        decode(_RAW, text.encode())
+    except ValueError:
         return False
     return True
 
 
 def is_object(text: str) -> bool:
     return text.lstrip().startswith("{") and is_valid(text)
+
+
+def as_text(value: msgspec.Raw) -> str:
+    return str(value, "utf-8", "replace")
+
+
+def is_given(value: msgspec.Raw) -> bool:
+    """Whether an unparsed member is there, and not null."""
+    return len(value) > 4 or bytes(value) not in (b"", b"null")
 
 
 def raw(value: object) -> msgspec.Raw:

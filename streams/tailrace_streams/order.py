@@ -36,8 +36,11 @@ class OrderCheck:
     def check(self, events: Iterable[Event]) -> None:
         """Raise at the first event that is out of place."""
         for event in events:
-            if (type(event) is not Delta or event.index not in self._open) and not self._step(event):
-                raise _disorder(event)
+            self.admit(event)
+
+    def admit(self, event: Event) -> None:
+        if (type(event) is not Delta or event.index not in self._open) and not self._step(event):
+            raise _disorder(event)
 
     def _step(self, event: Event) -> bool:
         if self.ended:

@@ -2,6 +2,7 @@
 
 from codecs import BOM_UTF8
 
+from tailrace_streams import jsontext
 from tailrace_streams.faults import too_large
 
 MAX_EVENT_BYTES = 2 << 20
@@ -60,3 +61,8 @@ def parse(whole: bytes) -> list[tuple[bytes, bytes]]:
     if data:
         events.append((name, b"\n".join(data)))
     return events
+
+
+def is_complete(rest: bytes) -> bool:
+    """Whether the unterminated end of a stream is a whole event, judging by its JSON, rather than a cut one."""
+    return all(data == b"[DONE]" or jsontext.is_valid(data.decode(errors="replace")) for _, data in parse(rest))

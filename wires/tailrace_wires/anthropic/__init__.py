@@ -1,0 +1,34 @@
+"""Anthropic Messages."""
+
+from tailrace_wires import openai_family
+from tailrace_wires.anthropic import documents, passthrough, reply_in, request_in, request_out, shapes
+from tailrace_wires.wire import Counting, Front, Wire
+
+WIRE = Wire(
+    name=shapes.WIRE_NAME,
+    path=lambda model, stream: "/messages",
+    auth_header="x-api-key",
+    headers={"anthropic-version": "2023-06-01"},
+    id_pattern=r"[a-zA-Z0-9_-]+",
+    name_pattern=r"[a-zA-Z0-9_-]{1,128}",
+    user_first=True,
+    takes_cache_marks=True,
+    carries=request_out.carries,
+    encode_request=request_out.encode_request,
+    decoder=reply_in.AnthropicDecoder,
+    models_query={"limit": "1000"},
+    decode_models=openai_family.decode_models,
+    counting=Counting(
+        path=lambda model: "/messages/count_tokens", encode=request_out.for_counting, result="input_tokens"
+    ),
+    front=Front(
+        path="/v1/messages",
+        fields=frozenset(shapes.Body.__struct_fields__),
+        own_headers=("anthropic-",),
+        decode_request=request_in.decode_request,
+        encode_error=documents.encode_error,
+        encode_models=documents.encode_models,
+        strip_state=passthrough.strip_state,
+        relay=passthrough.AnthropicRelay,
+    ),
+)

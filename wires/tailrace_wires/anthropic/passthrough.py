@@ -1,0 +1,45 @@
+"""The little that is done to Anthropic traffic that is not translated."""
+
+from collections.abc import Callable
+
+from tailrace_streams.faults import Fault
+from tailrace_wires.anthropic.reply_out import PING, error_event
+from tailrace_wires.dialect import Dialect
+from tailrace_wires.shape import objects
+from tailrace_wires.wire import Json, Relay
+
+
+class AnthropicRelay(Relay):
+    def keepalive(self) -> bytes:
+        return PING
+
+    def fail(self, fault: Fault, *, reported: bool) -> bytes:
+        return b"" if reported else error_event(fault)
+
+
+def strip_state(body: Json, picks: Callable[[str], bool], dialect: Dialect) -> bool:
+    stripped = in_loop = False
+    for message in objects(body.get("messages")):
+        blocks = objects(message.get("content"))
+        if message.get("role") == "user" and not any(block.get("type") == "tool_result" for block in blocks):
+            in_loop = False
+        for block in blocks:
+            cited = objects(block.get("citations"))
+            if any(picks(str(citation.get("encrypted_index"))) for citation in cited):
+                block["citations"], stripped = None, True
+        kept = [block for block in blocks if not _is_picked(block, picks)]
+        if len(kept) < len(blocks):
+            message["content"], stripped, in_loop = kept, True, True
+    if stripped:
+        body["messages"] = [message for message in objects(body["messages"]) if message.get("content") != []]
+    # With a budget, a tool loop must open with thinking; without the state it can only go on with thinking off.
+    if in_loop and isinstance(thinking := body.get("thinking"), dict) and thinking.get("type") == "enabled":
+        del body["thinking"]
+        body.pop("context_management", None)  # its edits of thinking need thinking on
+    return stripped
+
+
+def _is_picked(block: Json, picks: Callable[[str], bool]) -> bool:
+    """Unsigned thinking goes too: it is what a translated reply without state looks like."""
+    slot = block.get("signature") or block.get("data")
+    return block.get("type") in ("thinking", "redacted_thinking") and (not slot or picks(str(slot)))

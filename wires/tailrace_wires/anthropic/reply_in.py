@@ -1,0 +1,172 @@
+"""An Anthropic upstream's reply, into events."""
+
+import msgspec
+from attrs import Factory, define
+
+from tailrace_streams import jsontext
+from tailrace_streams.blocks import Citation, Reasoning, ReasoningState, Text, ToolCall
+from tailrace_streams.events import Annotation, Delta, FinishReason, Usage
+from tailrace_streams.faults import bad_reply, truncated
+from tailrace_wires import usage
+from tailrace_wires.anthropic import shapes
+from tailrace_wires.decoder import Decoder
+
+_EVENT = msgspec.json.Decoder(shapes.StreamEvent, strict=False)
+_REPLY = msgspec.json.Decoder(shapes.Reply, strict=False)
+_REASONS: dict[str, FinishReason] = {
+    "end_turn": "stop",
+    "stop_sequence": "stop",
+    "tool_use": "tool_calls",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "refusal": "refusal",
+    "schema_enforcement_failed": "incomplete",
+}
+
+
+@define
+class _Open:
+    source: shapes.Block
+    index: int | None = None
+    """None until there is something to show: empty text makes no block."""
+    pieces: list[str] = Factory(list)
+    citations: list[Citation] = Factory(list)
+
+
+class AnthropicDecoder(Decoder):
+    empty_is_answer = True
+
+    def _prepare(self) -> None:
+        self._open_blocks: dict[int, _Open] = {}
+        self._counts = shapes.TokenUsage()
+        self._stop_reason: str | None = None
+        self._stop_sequence: str | None = None
+
+    def _event(self, data: bytes) -> None:
+        event = jsontext.decode(_EVENT, data)
+        kind = event.type
+        if kind == "content_block_delta" and event.delta:
+            if (block := self._open_blocks.get(event.index)) is None:
+                raise bad_reply(f"the upstream sent a delta for block {event.index}, which is not open")
+            self._change(block, event.delta)
+        elif kind == "content_block_start" and event.content_block:
+            self._end(self._open_blocks.pop(event.index, None))
+            self._open_blocks[event.index] = self._begin(event.content_block)
+        elif kind == "content_block_stop":
+            self._end(self._open_blocks.pop(event.index, None))
+        elif kind == "message_start" and isinstance(event.message, shapes.Reply):
+            self._message(event.message)
+        elif kind == "message_delta":
+            if event.delta and event.delta.stop_reason:
+                self._stop_reason, self._stop_sequence = event.delta.stop_reason, event.delta.stop_sequence
+            self._add_usage(event.usage)
+        elif kind == "message_stop":
+            self._conclude()
+        elif kind == "error" or event.error:
+            self._report(data)
+
+    def _document(self, body: bytes) -> None:
+        reply = jsontext.decode(_REPLY, body)
+        if reply.error or reply.type == "error":
+            self._report(body)
+        elif reply.content is None:
+            raise bad_reply("the upstream's reply is not a message")
+        else:
+            self._message(reply)
+            self._conclude()
+
+    def _end_of_stream(self) -> None:
+        if not self._stop_reason or self._open_blocks:
+            raise truncated()
+        self._conclude()
+
+    def _message(self, reply: shapes.Reply) -> None:
+        tier = reply.usage.service_tier if reply.usage else None
+        self._start(reply.id, reply.model, "default" if tier == "standard" else tier)
+        self._add_usage(reply.usage)
+        self._stop_reason, self._stop_sequence = reply.stop_reason, reply.stop_sequence
+        for block in reply.content or ():
+            self._end(self._begin(block))
+
+    def _begin(self, source: shapes.Block) -> _Open:
+        block = _Open(source)
+        if source.type == "tool_use":
+            block.index = self._open(ToolCall(source.id or "", source.name or ""))
+        elif source.type in ("text", "thinking"):
+            for cited in source.citations if isinstance(source.citations, list) else ():
+                self._change(block, shapes.Change(citation=cited))
+            self._change(block, shapes.Change(source.text, source.thinking))
+        elif source.type != "redacted_thinking":
+            self._unportable(source.type, source.name)
+        return block
+
+    def _change(self, block: _Open, change: shapes.Change) -> None:
+        kind = block.source.type
+        if change.text and kind == "text":
+            if block.index is None:
+                block.index = self._open(Text())
+            self._events.append(Delta(block.index, change.text))
+        elif change.thinking and kind == "thinking":
+            if block.index is None:
+                block.index = self._open(Reasoning())
+            block.pieces.append(change.thinking)
+            self._events.append(Delta(block.index, change.thinking))
+        elif change.partial_json and kind == "tool_use" and block.index is not None:
+            block.source.input = msgspec.Raw()
+            self._events.append(Delta(block.index, change.partial_json))
+        elif change.signature:
+            block.source.signature = change.signature
+        elif cited := change.citation:
+            if (url := cited.url or cited.source) and url.startswith("http"):
+                block.citations.append(Citation(url, cited.title or ""))
+            else:
+                self._losses.drop(f"citations.{cited.type}")
+
+    def _end(self, block: _Open | None) -> None:
+        if block is None:
+            return
+        source, state = block.source, None
+        if source.type == "thinking" and (source.signature or block.pieces):
+            state = _state(shapes.State("thinking", "".join(block.pieces), source.signature or ""))
+        elif source.type == "redacted_thinking":
+            state = _state(shapes.State("redacted_thinking", data=source.data))
+        if block.index is None and state:
+            block.index = self._open(Reasoning())
+        if block.index is None:
+            return
+        # A streamed call opens with `{}` whatever follows, so that says nothing about whether it was cut short.
+        if source.type == "tool_use" and source.input and (bytes(source.input) != b"{}" or self._stop_reason):
+            self._events.append(Delta(block.index, jsontext.as_text(source.input)))
+        if block.citations and source.type == "text":
+            self._events.append(Annotation(block.index, block.citations))
+        self._stop(block.index, state)
+
+    def _add_usage(self, counts: shapes.TokenUsage | None) -> None:
+        """Each report may leave out what an earlier one gave."""
+        if counts is None:
+            return
+        for name in counts.__struct_fields__:
+            if getattr(counts, name) is None:
+                setattr(counts, name, getattr(self._counts, name))
+        self._counts = counts
+        read, written = counts.cache_read_input_tokens, counts.cache_creation_input_tokens
+        found = Usage(
+            input=None if counts.input_tokens is None else counts.input_tokens + (read or 0) + (written or 0),
+            output=counts.output_tokens,
+            cache_read=read,
+            cache_write=written,
+            cache_write_1h=counts.cache_creation.ephemeral_1h_input_tokens if counts.cache_creation else None,
+            reasoning=counts.output_tokens_details.thinking_tokens if counts.output_tokens_details else None,
+            cost=usage.reported_cost(counts.cost),
+            region=counts.inference_geo,
+        )
+        self._count(usage.tally(found))
+
+    def _conclude(self) -> None:
+        for block in self._open_blocks.values():
+            self._end(block)
+        self._finish(self._reason(_REASONS, self._stop_reason), self._stop_sequence)
+
+
+def _state(block: shapes.State) -> ReasoningState:
+    return ReasoningState(shapes.WIRE_NAME, jsontext.encode(block), signed=bool(block.signature or block.data))

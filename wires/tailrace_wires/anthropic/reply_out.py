@@ -1,0 +1,185 @@
+"""Events, as an Anthropic client's reply."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from tailrace_streams import ids, jsontext
+from tailrace_streams.blocks import Citation, Reasoning, Refusal, ReplyBlock, Text, ToolCall
+from tailrace_streams.events import Annotation, BlockStart, BlockStop, Delta, Event, Failure, Finish, TurnStart, Usage
+from tailrace_streams.faults import Fault
+from tailrace_streams.fold import Reply
+from tailrace_wires import envelope, fields
+from tailrace_wires.anthropic.documents import error_object
+from tailrace_wires.encoder import UNFINISHED_CALL, Encoder, OneAtATime, named_event
+from tailrace_wires.wire import Json
+
+PING = named_event("ping")
+
+# Claude Code counts pings for ten minutes at most, and empty deltas for ever.
+_PINGS_BEFORE_EMPTY_TEXT = 16
+_DELTAS = {
+    "text": b'"text_delta","text"',
+    "thinking": b'"thinking_delta","thinking"',
+    "tool_use": b'"input_json_delta","partial_json"',
+}
+_DELTA_START = b'event: content_block_delta\ndata: {"type":"content_block_delta","index":%d,"delta":{"type":%s:'
+_DELTA_END = b"}}\n\n"
+
+
+def error_event(fault: Fault) -> bytes:
+    return named_event("error", error=error_object(fault))
+
+
+class AnthropicEncoder(Encoder):
+    def __init__(self, model: str) -> None:
+        super().__init__(model)
+        self._sequence = OneAtATime()
+        self._index = -1
+        self._kind: str | None = None
+        """The type of the block that is open."""
+        self._source: int | None = None
+        self._delta_start = b""
+        self._usage = Usage()
+        self._called = self._refused = False
+        self._pings = 0
+
+    def encode(self, events: Iterable[Event]) -> bytes:
+        out: list[bytes] = []
+        for event in self._sequence.order(events):
+            if type(event) is Delta:
+                out += (self._delta_start, jsontext.encode(event.text), _DELTA_END)
+            else:
+                out.append(self._step(event))
+        return b"".join(out)
+
+    def keepalive(self) -> bytes:
+        opening = self._step(TurnStart())
+        self._pings += 1
+        if self._kind is None and self._pings > _PINGS_BEFORE_EMPTY_TEXT:
+            opening += self._start(Text(), None)
+        return opening + (self._delta_start + b'""' + _DELTA_END if self._kind else PING)
+
+    def _step(self, event: Event) -> bytes:
+        match event:
+            case TurnStart() if not self.opened:
+                self.opened = True
+                return named_event("message_start", message=self._message([], None, None))
+            case BlockStart():
+                self._pings = 0
+                return self._start(event.block, event.index)
+            case BlockStop() if event.index == self._source:
+                signed = self._change("signature_delta", signature=envelope.seal(event.state)) if event.state else b""
+                return signed + self._stop()
+            case Annotation():
+                return self._annotate(event)
+            case Usage():
+                self._usage = event
+            case Finish() if self._kind != "tool_use":
+                delta = {"stop_reason": self._stop_reason(event), "stop_sequence": event.stop_sequence}
+                ending = named_event("message_delta", delta=delta, usage=_usage(self._usage))
+                return self._stop() + self._warnings() + ending + named_event("message_stop")
+            case Finish():
+                return self._step(Failure(UNFINISHED_CALL))
+            case Failure():
+                return (b"" if self._kind == "tool_use" else self._stop()) + self._warnings() + error_event(event.fault)
+        return b""
+
+    def _start(self, block: ReplyBlock, source: int | None) -> bytes:
+        if (shown := self._block(block)) is None:
+            return b""
+        self._source = source
+        if self._kind == shown["type"]:  # text goes on in the block that a keep-alive opened
+            return b""
+        closing = self._stop()
+        self._index, self._kind, self._source = self._index + 1, shown["type"], source
+        self._delta_start = _DELTA_START % (self._index, _DELTAS[shown["type"]])
+        return closing + named_event("content_block_start", index=self._index, content_block=shown)
+
+    def _stop(self) -> bytes:
+        was_open, self._kind, self._source = self._kind, None, None
+        return named_event("content_block_stop", index=self._index) if was_open else b""
+
+    def _change(self, kind: str, **members: object) -> bytes:
+        return named_event("content_block_delta", index=self._index, delta={"type": kind, **members})
+
+    def _annotate(self, event: Annotation) -> bytes:
+        fields.drop_set(self.losses, logprobs=event.logprobs or None)
+        if event.index != self._source:
+            fields.drop_set(self.losses, citations=event.citations or None)
+            return b""
+        return b"".join(self._change("citations_delta", citation=_citation(citation)) for citation in event.citations)
+
+    def _block(self, block: ReplyBlock) -> Json | None:
+        match block:
+            case Text():
+                fields.drop_set(self.losses, logprobs=block.logprobs or None)
+                return fields.given(type="text", text=block.text, citations=[*map(_citation, block.citations)] or None)
+            case Refusal():
+                self._refused = True
+                return {"type": "text", "text": block.text}
+            case Reasoning():
+                signature = envelope.seal(block.state) if block.state else ""
+                return {"type": "thinking", "thinking": block.text, "signature": signature}
+            case ToolCall():
+                self._called = True
+                return {
+                    "type": "tool_use",
+                    "id": block.id,
+                    "name": block.name,
+                    "input": msgspec.Raw(block.arguments or "{}"),
+                }
+        return None
+
+    def _stop_reason(self, finish: Finish) -> str:
+        if finish.reason == "length":
+            return "max_tokens"
+        if finish.reason in ("refusal", "filter"):
+            return "refusal"
+        if finish.reason == "tool_calls":
+            return "tool_use"
+        if finish.stop_sequence:
+            return "stop_sequence"
+        if self._refused or self._called or finish.reason in ("incomplete", "cancelled"):
+            self.losses.approximate("finish_reason")
+        return "refusal" if self._refused else "tool_use" if self._called else "end_turn"
+
+    def _message(self, content: list[Json], stop_reason: str | None, stop_sequence: str | None) -> Json:
+        return {
+            "id": ids.mint("msg_"),
+            "type": "message",
+            "role": "assistant",
+            "model": self.model,
+            "content": content,
+            "stop_reason": stop_reason,
+            "stop_sequence": stop_sequence,
+            "usage": _usage(self._usage),
+        }
+
+    def whole(self, reply: Reply) -> bytes:
+        if reply.unfinished_calls:
+            self.losses.drop("tool_calls.arguments")
+        self._usage = reply.usage or Usage()
+        content = [shown for block in reply.blocks if (shown := self._block(block))]
+        return jsontext.encode(self._message(content, self._stop_reason(reply.finish), reply.finish.stop_sequence))
+
+
+def _citation(citation: Citation) -> Json:
+    # The index is Anthropic's own state. Ours is marked, so that it is removed if the history ever goes there.
+    return {
+        "type": "web_search_result_location",
+        "url": citation.url,
+        "title": citation.title,
+        "cited_text": "",
+        "encrypted_index": envelope.PREFIX,
+    }
+
+
+def _usage(usage: Usage) -> Json:
+    return fields.given(
+        input_tokens=max((usage.input or 0) - (usage.cache_read or 0) - (usage.cache_write or 0), 0),
+        output_tokens=usage.output or 0,
+        cache_read_input_tokens=usage.cache_read,
+        cache_creation_input_tokens=usage.cache_write,
+        output_tokens_details={"thinking_tokens": usage.reasoning} if usage.reasoning else None,
+    )

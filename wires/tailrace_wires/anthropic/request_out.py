@@ -1,0 +1,264 @@
+"""A fitted request, as an Anthropic body."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from tailrace_streams.blocks import Block, Media, Reasoning, Text, ToolCall, ToolResult
+from tailrace_streams.faults import bad_request
+from tailrace_streams.losses import Losses
+from tailrace_streams.request import Request, Thinking, Tool, Turn
+from tailrace_wires import envelope, fields, media
+from tailrace_wires.anthropic import shapes
+from tailrace_wires.anthropic.caching import settle_marks
+from tailrace_wires.dialect import Dialect
+from tailrace_wires.lowering import turns
+from tailrace_wires.lowering.effort import budget_for, effort_for
+from tailrace_wires.wire import Json
+
+DEFAULT_MAX_TOKENS = 32_000
+_MIN_BUDGET = 1024
+_MAX_USER = 512
+_MAX_TITLE = 500
+_STATE = msgspec.json.Decoder(shapes.State)
+_TIERS: dict[str | None, Json] = {
+    None: {},
+    "auto": {"service_tier": "auto"},
+    "default": {"service_tier": "standard_only"},
+    "fast": {"speed": "fast"},
+    "priority": {"speed": "fast"},
+}
+
+
+def carries(attachment: Media) -> bool:
+    if attachment.kind == "document" and attachment.data:
+        return attachment.media_type == media.PDF or media.to_text(attachment) is not None
+    return attachment.kind in ("image", "document")
+
+
+def encode_request(request: Request, dialect: Dialect, losses: Losses) -> Json:
+    _refuse_or_report(request, losses)
+    system, messages = _conversation(request.turns, dialect, losses)
+    if (output := request.output_format) and not output.schema:
+        losses.approximate("response_format")
+        system.append({"type": "text", "text": "Answer with one JSON object and nothing else."})
+    tools = [_tool(tool) for tool in request.tools]
+    settle_marks(tools, system, messages, losses, auto=dialect.auto_cache)
+    body = fields.given(
+        model=request.model,
+        max_tokens=request.max_output or min(DEFAULT_MAX_TOKENS, dialect.max_output or DEFAULT_MAX_TOKENS),
+        system=system or None,
+        tools=tools or None,
+        tool_choice=_tool_choice(request),
+        messages=messages,
+        stop_sequences=list(request.stop) or None,
+        metadata={"user_id": request.user} if request.user else None,
+        prompt_cache_key=request.cache_key if dialect.cache_key else None,
+        stream=request.stream or None,
+    )
+    body |= _TIERS.get(request.service_tier, {})
+    if output and output.schema:
+        body["output_config"] = {"format": {"type": "json_schema", "schema": output.schema}}
+    if request.thinking:
+        _add_thinking(body, request, request.thinking, dialect, losses)
+    _add_sampling(body, request, losses)
+    return body
+
+
+def for_counting(body: Json, model: str) -> Json:
+    counted = ("model", "system", "tools", "tool_choice", "messages", "thinking", "output_config")
+    return {name: body[name] for name in counted if name in body}
+
+
+def _refuse_or_report(request: Request, losses: Losses) -> None:
+    if request.store:
+        raise bad_request("store: true is not possible with an Anthropic upstream", param="store")
+    if request.user and len(request.user) > _MAX_USER:
+        raise bad_request(f"user is longer than the {_MAX_USER} characters that Anthropic takes", param="user")
+    if request.service_tier == "priority":
+        losses.approximate("service_tier")
+    fields.drop_set(
+        losses,
+        seed=request.seed,
+        frequency_penalty=request.frequency_penalty,
+        presence_penalty=request.presence_penalty,
+        logprobs=request.logprobs,
+        verbosity=request.verbosity,
+        metadata=request.metadata,
+        service_tier=None if request.service_tier in _TIERS else request.service_tier,
+    )
+
+
+def _conversation(history: Sequence[Turn], dialect: Dialect, losses: Losses) -> tuple[list[Json], list[Json]]:
+    prompt, rest = turns.split_prompt(history)
+    system = [part for turn in prompt for part in _content(turn.blocks, losses)]
+    messages: list[Json] = []
+    for position, turn in enumerate(rest):
+        if not (content := _content(turn.blocks, losses)):
+            continue
+        if turn.role in turns.SYSTEM_ROLES and not _may_stay(rest, position):
+            losses.approximate("messages.system")
+            system += content
+        elif messages and messages[-1]["role"] == turn.role:
+            messages[-1]["content"] += content
+        else:
+            messages.append({"role": turn.role, "content": content})
+        if turn.role == "assistant":
+            for block in turn.blocks:
+                if type(block) is Media:
+                    losses.approximate(f"assistant.{block.kind}")
+    if not messages or messages[0]["role"] != "user":
+        raise bad_request("an Anthropic upstream needs a user message with some content", param="messages")
+    if messages[-1]["role"] == "assistant":
+        _end_prefill(messages, dialect, losses)
+    return system, messages
+
+
+def _may_stay(history: Sequence[Turn], position: int) -> bool:
+    """A run of system turns may stand only after a user turn, and before an assistant turn or the end."""
+    before = next((history[n].role for n in range(position, -1, -1) if history[n].role not in turns.SYSTEM_ROLES), None)
+    after = next(
+        (history[n].role for n in range(position, len(history)) if history[n].role not in turns.SYSTEM_ROLES), None
+    )
+    return history[position].role == "system" and before == "user" and after != "user"
+
+
+def _end_prefill(messages: list[Json], dialect: Dialect, losses: Losses) -> None:
+    last = messages[-1]["content"][-1]
+    if not dialect.prefill or last["type"] != "text":
+        losses.approximate("messages.prefill")
+        messages.append({"role": "user", "content": [{"type": "text", "text": "Continue."}]})
+    elif last["text"][-1].isspace():
+        losses.approximate("messages.prefill")
+        last["text"] = last["text"].rstrip()
+
+
+def _content(blocks: Sequence[Block], losses: Losses) -> list[Json]:
+    content = []
+    for block in blocks:
+        part: Json
+        if type(block) is Text:
+            if not block.text or block.text.isspace():
+                continue
+            part = {"type": "text", "text": block.text}
+        elif type(block) is ToolCall:
+            part = {"type": "tool_use", "id": block.id, "name": block.name, "input": fields.arguments_object(block)}
+        elif type(block) is ToolResult:
+            part = _result(block, losses)
+        elif type(block) is Media:
+            part = _attachment(block, losses)
+        else:
+            if type(block) is Reasoning and (state := envelope.restore(block, _STATE, losses)):
+                content.append(msgspec.to_builtins(state))
+            continue
+        if block.cache:
+            part["cache_control"] = fields.cache_control(block.cache)
+        content.append(part)
+    return content
+
+
+def _result(result: ToolResult, losses: Losses) -> Json:
+    part: Json = {"type": "tool_result", "tool_use_id": result.call_id}
+    if content := _content(result.content, losses):
+        part["content"] = content
+        for inner in content:
+            if "cache_control" in inner:
+                part["cache_control"] = inner.pop("cache_control")
+    if result.is_error:
+        part["is_error"] = True
+        part.setdefault("content", [{"type": "text", "text": "Error"}])  # an error may not be empty
+    return part
+
+
+def _attachment(block: Media, losses: Losses) -> Json:
+    if (text := media.to_text(block)) is not None:
+        source = {"type": "text", "media_type": "text/plain", "data": text}
+    elif block.data:
+        source = {"type": "base64", "media_type": block.media_type or "image/png", "data": block.data}
+    elif block.url:
+        source = {"type": "url", "url": block.url}
+    else:
+        source = {"type": "file", "file_id": block.file_id or ""}
+    part: Json = {"type": block.kind, "source": source}
+    if block.kind == "document" and block.name:
+        if len(block.name) > _MAX_TITLE:
+            losses.drop("document.title")
+        else:
+            part["title"] = block.name
+    return part
+
+
+def _tool(tool: Tool) -> Json:
+    return fields.given(
+        name=tool.name,
+        description=tool.description or None,
+        input_schema=tool.schema,
+        strict=tool.strict or None,
+        cache_control=tool.cache and fields.cache_control(tool.cache),
+    )
+
+
+def _tool_choice(request: Request) -> Json | None:
+    choice, serial = request.tool_choice, request.parallel_calls is False
+    if choice is None and not serial:
+        return None
+    kind = "auto" if choice is None else "tool" if choice.name else "any" if choice.mode == "required" else choice.mode
+    return fields.given(
+        type=kind, name=choice and choice.name, disable_parallel_tool_use=(serial and kind != "none") or None
+    )
+
+
+def _add_thinking(body: Json, request: Request, thinking: Thinking, dialect: Dialect, losses: Losses) -> None:
+    adaptive = dialect.thinking == "effort"
+    off = thinking.enabled is False
+    takes_effort = adaptive or dialect.efforts
+    if (
+        takes_effort
+        and (dialect.always_thinks or not off)
+        and (effort := effort_for(thinking, dialect.efforts, losses))
+    ):
+        fields.put(body, "output_config.effort", effort)
+    if off:
+        if not dialect.always_thinks:
+            fields.merge(body, dialect.thinking_off or {"thinking": {"type": "disabled"}})
+    elif adaptive:
+        if thinking.enabled:
+            body["thinking"] = fields.given(type="adaptive", display="summarized" if thinking.summary else None)
+    elif thinking.enabled and _can_think(body, request):
+        # The budget counts towards max_tokens, and must leave room for an answer.
+        most = (
+            body["max_tokens"] - 1
+            if (thinking.budget or body["max_tokens"]) < body["max_tokens"]
+            else body["max_tokens"] // 2
+        )
+        body["thinking"] = {"type": "enabled", "budget_tokens": budget_for(thinking, _MIN_BUDGET, most, losses)}
+    elif thinking.enabled or not takes_effort:
+        losses.drop("thinking")
+
+
+def _can_think(body: Json, request: Request) -> bool:
+    """Budgeted thinking rules out a forced call and a prefill, and a tool loop must have begun with it."""
+    messages = body["messages"]
+    first_step = None
+    for message in reversed(messages):
+        if message["role"] == "user" and message["content"][0]["type"] != "tool_result":
+            break
+        if message["role"] == "assistant":
+            first_step = message
+    return (
+        body["max_tokens"] > _MIN_BUDGET
+        and not (request.tool_choice and request.tool_choice.mode == "required")
+        and messages[-1]["role"] != "assistant"
+        and (first_step is None or any(part["type"].endswith("thinking") for part in first_step["content"]))
+    )
+
+
+def _add_sampling(body: Json, request: Request, losses: Losses) -> None:
+    sampling = fields.given(temperature=request.temperature, top_p=request.top_p, top_k=request.top_k)
+    if body.get("thinking", {}).get("type") in ("enabled", "adaptive"):
+        fields.drop_set(losses, **{name: value for name, value in sampling.items() if value != 1 or name == "top_k"})
+        return
+    if not 0 <= sampling.get("temperature", 0) <= 1:
+        losses.approximate("temperature")
+        sampling["temperature"] = min(max(sampling["temperature"], 0.0), 1.0)
+    body |= sampling

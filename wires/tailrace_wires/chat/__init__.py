@@ -1,0 +1,24 @@
+"""OpenAI Chat Completions, and the many servers that imitate it."""
+
+from tailrace_wires import openai_family
+from tailrace_wires.chat import passthrough, reply_in, request_in, request_out, shapes
+from tailrace_wires.wire import Front, Wire
+
+WIRE = Wire(
+    name=shapes.WIRE_NAME,
+    path=lambda model, stream: "/chat/completions",
+    carries=request_out.carries,
+    encode_request=request_out.encode_request,
+    decoder=reply_in.ChatDecoder,
+    decode_models=openai_family.decode_models,
+    front=Front(
+        path="/v1/chat/completions",
+        fields=frozenset(shapes.Body.__struct_fields__),
+        own_headers=("openai-",),
+        decode_request=request_in.decode_request,
+        encode_error=openai_family.encode_error,
+        encode_models=openai_family.encode_models,
+        strip_state=passthrough.strip_state,
+        relay=passthrough.ChatRelay,
+    ),
+)

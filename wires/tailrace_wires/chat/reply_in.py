@@ -1,0 +1,264 @@
+"""A Chat upstream's reply, into events."""
+
+import msgspec
+from attrs import Factory, define
+
+from tailrace_streams import jsontext
+from tailrace_streams.blocks import Citation, Logprob, Reasoning, ReasoningState, Refusal, Text, ToolCall
+from tailrace_streams.events import Annotation, Delta, FinishReason, Usage
+from tailrace_streams.faults import bad_reply, truncated
+from tailrace_wires import fields, openai_family, usage
+from tailrace_wires.chat import shapes
+from tailrace_wires.chat.thoughts import ThinkTags, Thought
+from tailrace_wires.decoder import Decoder
+from tailrace_wires.replies import nameless_call
+
+_COMPLETION = msgspec.json.Decoder(shapes.Completion, strict=False)
+_NO_DETAILS = shapes.TokenDetails()
+_REASONS: dict[str, FinishReason] = {
+    **dict.fromkeys(("stop", "eos", "end_turn", "function_call"), "stop"),
+    **dict.fromkeys(("length", "max_tokens", "model_length", "model_context_window_exceeded"), "length"),
+    **dict.fromkeys(("content_filter", "sensitive"), "filter"),
+    "tool_calls": "tool_calls",
+}
+_FAULTS = ("error", "network_error", "insufficient_system_resource")
+
+
+@define
+class _Call:
+    id: str
+    legacy: bool = False
+    block: int | None = None
+    """None until the name has come."""
+    early: list[str] = Factory(list)
+
+
+class ChatDecoder(Decoder):
+    """Chat has no block boundaries: a run of prose ends where another kind begins, and calls end with the turn."""
+
+    def _prepare(self) -> None:
+        self._text: int | None = None
+        self._last_text: int | None = None
+        self._refusal: int | None = None
+        self._reasoning: int | None = None
+        self._thought = Thought()
+        self._tags = ThinkTags() if self._dialect.think_tags else None
+        self._calls: list[_Call] = []
+        self._by_index: dict[int | None, _Call] = {}
+        self._logprobs: list[Logprob] = []
+        self._citations: list[Citation] = []
+        self._sources: shapes.Completion | None = None
+        self._cost: object = None
+        self._said_reason: str | None = None
+        self._saw_delta = self._saw_message = False
+
+    def _event(self, data: bytes) -> None:
+        chunk = jsontext.decode(_COMPLETION, data)
+        if choice := self._read(chunk, data):
+            if choice.delta is not None:
+                self._saw_delta = True
+                self._take(choice.delta)
+            elif choice.message is not None:
+                self._saw_message = True
+
+    def _document(self, body: bytes) -> None:
+        choice = self._read(jsontext.decode(_COMPLETION, body), body)
+        if self.ended:
+            return
+        if choice and choice.message:
+            for position, call in enumerate(choice.message.tool_calls or ()):
+                call.index = position
+            self._take(choice.message)
+        elif choice:
+            raise bad_reply("the upstream's reply has a choice without a message")
+        self._conclude()
+
+    def _read(self, chunk: shapes.Completion, data: bytes) -> shapes.Choice | None:
+        """Take in what stands around the first choice, and return that."""
+        if not self._started and (chunk.id or chunk.choices):
+            self._start(chunk.id, chunk.model, chunk.service_tier)
+        choice = None
+        for candidate in chunk.choices or ():
+            if not candidate.index:
+                choice = candidate
+                break
+        if chunk.citations or chunk.search_results:
+            self._sources = chunk
+        if counts := chunk.usage or (chunk.x_groq and chunk.x_groq.usage) or (choice and choice.usage):
+            self._cost = chunk.cost or self._cost
+            self._count(_usage(counts, self._cost))
+        if chunk.error or chunk.object == "error":
+            self._report(data)
+        elif error := (choice and choice.error) or (chunk.x_groq and chunk.x_groq.error):
+            self._report(jsontext.encode({"error": error}))
+        elif choice:
+            self._said_reason = choice.finish_reason or self._said_reason
+            if choice.logprobs:
+                self._logprobs += openai_family.decode_logprobs(choice.logprobs.content)
+            return choice
+        return None
+
+    def _take(self, said: shapes.Said) -> None:
+        if said.reasoning_content or said.reasoning or said.reasoning_details or said.extra_content:
+            self._think(self._thought.add(said), opens=True)
+        if content := said.content:
+            if not isinstance(content, str):
+                self._parts(content)
+            elif self._tags:
+                self._tagged(*self._tags.split(content))
+            else:
+                self._say(content)
+        if said.tool_calls:
+            for fragment in said.tool_calls:
+                self._call(fragment)
+        if said.refusal or said.function_call or said.audio or said.annotations or said.executed_tools or said.images:
+            self._take_rare(said)
+
+    def _take_rare(self, said: shapes.Said) -> None:
+        if said.refusal:
+            if self._refusal is None:
+                self._end_prose()
+                self._refusal = self._open(Refusal())
+            self._events.append(Delta(self._refusal, said.refusal))
+        if (legacy := said.function_call) and (legacy.name or legacy.arguments):
+            self._call(shapes.Call(index=-1, function=legacy), legacy=True)
+        if said.audio and said.audio.transcript:
+            self._losses.approximate("audio")
+            self._say(said.audio.transcript)
+        self._citations += filter(None, map(_citation, said.annotations or ()))
+        for tool in said.executed_tools or ():
+            self._unportable("executed_tool", tool.type)
+        if said.images:
+            self._unportable("image")
+
+    def _parts(self, parts: list[shapes.Part]) -> None:
+        for part in parts:
+            if pieces := part.thinking:
+                text = pieces if isinstance(pieces, str) else "".join(piece.text or "" for piece in pieces)
+                self._thought.add_text("thinking", text)
+                self._think(text)
+            elif part.text:
+                self._say(part.text)
+            elif part.refusal:
+                self._take_rare(shapes.Said(refusal=part.refusal))
+            elif part.type not in ("text", "thinking", "refusal"):
+                self._unportable(part.type)
+
+    def _tagged(self, thought: str, answer: str) -> None:
+        self._think(thought)
+        if answer:
+            self._say(answer)
+
+    def _say(self, text: str) -> None:
+        if self._text is None:
+            self._end_prose()
+            self._text = self._last_text = self._open(Text())
+        if self._logprobs:
+            self._events.append(Annotation(self._text, logprobs=self._logprobs))
+            self._logprobs = []
+        self._events.append(Delta(self._text, text))
+
+    def _think(self, text: str, *, opens: bool = False) -> None:
+        if self._reasoning is None and (text or opens):
+            self._end_prose()
+            self._reasoning = self._open(Reasoning())
+        if text and self._reasoning is not None:
+            self._logprobs = []
+            self._events.append(Delta(self._reasoning, text))
+
+    def _end_prose(self) -> None:
+        if self._reasoning is not None:
+            self._stop(self._reasoning, self._thought.state())
+            self._thought = Thought()
+        for index in (self._text, self._refusal):
+            if index is not None:
+                self._stop(index)
+        self._text = self._refusal = self._reasoning = None
+
+    def _call(self, fragment: shapes.Call, *, legacy: bool = False) -> None:
+        function = fragment.function or shapes.Invocation()
+        call = self._by_index.get(fragment.index)
+        # Some servers give every call the same index, or none. A new id tells them apart, or failing that a name.
+        if call is None or (
+            function.name
+            and call.block is not None
+            and (fragment.id != call.id if fragment.id else fragment.index is None)
+        ):
+            if not (fragment.id or function.name or function.arguments):
+                return
+            call = self._by_index[fragment.index] = _Call("", legacy)
+            self._calls.append(call)
+        call.id = call.id or fragment.id or ""
+        if arguments := fields.arguments_text(function.arguments):
+            call.early.append(arguments)
+        if call.block is None and function.name:
+            self._end_prose()
+            if fragment.extra_content:
+                payload = jsontext.encode(shapes.State(call_extra=fragment.extra_content))
+                self._stop(self._open(Reasoning()), ReasoningState(shapes.WIRE_NAME, payload))
+            call.block = self._open(ToolCall(call.id, function.name, legacy=call.legacy))
+        if call.block is not None and call.early:
+            self._events.append(Delta(call.block, "".join(call.early)))
+            call.early.clear()
+
+    def _done(self) -> None:
+        if self._saw_message and not self._saw_delta:
+            raise bad_reply("the upstream put a whole completion inside its event stream")
+        self._conclude()
+
+    def _end_of_stream(self) -> None:
+        if not self._said_reason:
+            raise truncated()
+        self._done()
+
+    def _conclude(self) -> None:
+        said = self._said_reason or ("stop" if self._dialect.done_means_stop else None)
+        if said in _FAULTS:
+            raise bad_reply(f"the upstream ended its reply with {said!r}", kind="unavailable", code="upstream_error")
+        if self._tags:
+            self._tagged(*self._tags.rest())
+        self._cite()
+        self._end_prose()
+        for call in self._calls:
+            if call.block is None:
+                raise nameless_call()
+            self._stop(call.block)
+        self._finish(self._reason(_REASONS, said))
+
+    def _cite(self) -> None:
+        if sources := self._sources:
+            known = {citation.url for citation in self._citations}
+            listed = filter(None, map(_citation, sources.search_results or sources.citations or ()))
+            self._citations += [citation for citation in listed if citation.url not in known]
+        if self._citations and self._last_text is not None:
+            self._events.append(Annotation(self._last_text, self._citations))
+
+
+def _citation(source: shapes.Source | str) -> Citation | None:
+    if isinstance(source, str):
+        return Citation(source)
+    source = source.url_citation or source
+    return Citation(source.url, source.title or "", source.start_index, source.end_index) if source.url else None
+
+
+def _usage(counts: shapes.TokenUsage, cost: object) -> Usage:
+    prompt, completion = counts.prompt_tokens_details or _NO_DETAILS, counts.completion_tokens_details or _NO_DETAILS
+    reads = (
+        counts.prompt_cache_hit_tokens,
+        counts.num_cached_tokens,
+        counts.cache_read_input_tokens,
+        counts.cached_tokens,
+    )
+    found = Usage(
+        input=counts.prompt_tokens,
+        output=counts.completion_tokens,
+        cache_read=_reported(prompt.cached_tokens, *reads),
+        cache_write=_reported(prompt.cache_write_tokens, counts.cache_creation_input_tokens),
+        reasoning=_reported(completion.reasoning_tokens, counts.reasoning_tokens),
+        cost=usage.reported_cost(cost if counts.cost is None else counts.cost, counts.cost_in_usd_ticks),
+    )
+    return usage.tally(found, total=counts.total_tokens)
+
+
+def _reported(*spellings: int | None) -> int | None:
+    return max((count for count in spellings if count is not None), default=None)

@@ -1,0 +1,202 @@
+"""A fitted request, as a Chat body."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from tailrace_streams.blocks import Block, Media, Reasoning, Text, ToolCall, ToolResult
+from tailrace_streams.losses import Losses
+from tailrace_streams.request import Request, Thinking, Tool, ToolChoice, Turn
+from tailrace_wires import envelope, fields, media, openai_family
+from tailrace_wires.chat import shapes
+from tailrace_wires.dialect import Dialect
+from tailrace_wires.lowering import turns
+from tailrace_wires.lowering.effort import effort_for
+from tailrace_wires.wire import Json
+
+REASONING_FILLER = "(The reasoning for this step is not available.)"
+"""For providers that demand `reasoning_content` back. Some routes refuse an empty string too."""
+
+_STATE = msgspec.json.Decoder(shapes.State)
+
+
+def carries(attachment: Media) -> bool:
+    if attachment.kind == "document":
+        return bool(attachment.file_id or (attachment.data and attachment.media_type == media.PDF))
+    return bool(attachment.data or (attachment.url and attachment.kind != "audio"))
+
+
+def encode_request(request: Request, dialect: Dialect, losses: Losses) -> Json:
+    fields.drop_set(losses, top_k=request.top_k)
+    body = fields.given(
+        model=request.model,
+        messages=_Messages(dialect, losses).of(request.turns),
+        tools=[_tool(tool) for tool in request.tools] or None,
+        tool_choice=_tool_choice(request.tool_choice),
+        parallel_tool_calls=request.parallel_calls,
+        stop=list(request.stop) or None,
+        temperature=request.temperature,
+        top_p=request.top_p,
+        seed=request.seed,
+        frequency_penalty=request.frequency_penalty,
+        presence_penalty=request.presence_penalty,
+        verbosity=request.verbosity,
+        user=openai_family.short_user(request.user, dialect, losses),
+        metadata=request.metadata,
+        prompt_cache_key=request.cache_key,
+        service_tier=request.service_tier,
+        store=request.store,
+    )
+    if request.max_output:
+        body[dialect.max_tokens_field] = request.max_output
+    if request.logprobs is not None:
+        body |= fields.given(logprobs=True, top_logprobs=request.logprobs or None)
+    if output := request.output_format:
+        spec = openai_family.schema_spec(output)
+        body["response_format"] = {"type": "json_schema", "json_schema": spec} if spec else {"type": "json_object"}
+    if request.stream:
+        body["stream"] = True
+        if "stream_options" not in dialect.unsupported:
+            body["stream_options"] = {"include_usage": True}
+    if dialect.thinking_needs_stream and not request.stream:
+        fields.drop_set(losses, reasoning=(request.thinking and request.thinking.enabled) or None)
+        fields.merge(body, dialect.thinking_off)
+    elif request.thinking:
+        _add_thinking(body, request.thinking, dialect, losses)
+    return body
+
+
+def _add_thinking(body: Json, thinking: Thinking, dialect: Dialect, losses: Losses) -> None:
+    if thinking.enabled is False and not dialect.always_thinks:
+        if dialect.thinking_off:
+            fields.merge(body, dialect.thinking_off)
+        elif dialect.efforts and "none" in dialect.efforts:
+            fields.put(body, dialect.effort_field, "none")
+        return
+    if thinking.enabled:
+        fields.merge(body, dialect.thinking_on)
+    if thinking.budget and dialect.budget_field:
+        fields.put(body, dialect.budget_field, thinking.budget)
+    elif effort := effort_for(thinking, dialect.efforts, losses):
+        fields.put(body, dialect.effort_field, effort)
+
+
+def _tool(tool: Tool) -> Json:
+    function = fields.given(
+        name=tool.name, description=tool.description or None, parameters=tool.schema, strict=tool.strict
+    )
+    return {"type": "function", "function": function}
+
+
+def _tool_choice(choice: ToolChoice | None) -> Json | str | None:
+    if choice and choice.name:
+        return {"type": "function", "function": {"name": choice.name}}
+    return choice.mode if choice else None
+
+
+class _Messages:
+    def __init__(self, dialect: Dialect, losses: Losses) -> None:
+        self._dialect, self._losses = dialect, losses
+        self._messages: list[Json] = []
+
+    def of(self, history: Sequence[Turn]) -> list[Json]:
+        prompt, rest = turns.split_prompt(history)
+        if len(prompt) > 1 and self._dialect.late_system == "fold":
+            # The chat templates that refuse a late system message refuse a second one too.
+            history = [Turn("system", [block for turn in prompt for block in turn.blocks]), *rest]
+        loop = turns.current_loop(history)
+        for position, turn in enumerate(history):
+            if turn.role == "assistant":
+                self._assistant(turn, in_loop=position >= loop)
+            elif turn.role == "user":
+                self._user(turn)
+            else:
+                role = turn.role if self._dialect.developer_role else "system"
+                self._messages.append({"role": role, "content": self._content(turn.blocks, "\n\n")})
+        return self._messages
+
+    def _user(self, turn: Turn) -> None:
+        results, rest = turns.split_results(turn, self._losses)
+        for result in results:
+            self._messages.append({"role": "tool", "tool_call_id": result.call_id, "content": self._result(result)})
+        if rest:
+            if self._messages and self._messages[-1]["role"] == "tool" and not self._dialect.user_after_tool:
+                self._losses.approximate("messages.order")
+                self._messages.append({"role": "assistant", "content": "Noted."})
+            self._messages.append({"role": "user", "content": self._content(rest, None)})
+
+    def _result(self, result: ToolResult) -> str | list[Json]:
+        text = turns.flagged_result_text(result, self._losses)
+        return self._content([Text(text, result.cache)], "") if result.cache else text
+
+    def _assistant(self, turn: Turn, *, in_loop: bool) -> None:
+        message: Json = {"role": "assistant", "content": None}
+        texts, calls, call_extra = [], [], None
+        for block in turn.blocks:
+            if type(block) is Text:
+                texts.append(block)
+            elif type(block) is ToolCall:
+                call = {
+                    "id": block.id,
+                    "type": "function",
+                    "function": {"name": block.name, "arguments": block.arguments},
+                }
+                calls.append(call | {"extra_content": call_extra} if call_extra else call)
+                call_extra = None
+            elif type(block) is Reasoning and (state := envelope.restore(block, _STATE, self._losses)):
+                _replay(state, message)
+                call_extra = state.call_extra or call_extra
+            elif type(block) is Media:
+                self._losses.drop(f"assistant.{block.kind}")
+        if texts or not calls:
+            content = self._content(texts, "")
+            if thought := message["content"]:
+                content = [*thought, *([{"type": "text", "text": content}] if isinstance(content, str) else content)]
+            message["content"] = content
+        if calls:
+            message["tool_calls"] = calls
+        if self._dialect.reasoning_replay == "required" and not message.get("reasoning_content"):
+            message["reasoning_content"] = REASONING_FILLER
+            if in_loop:
+                self._losses.approximate("reasoning.state")
+        self._messages.append(message)
+
+    def _content(self, blocks: Sequence[Block], separator: str | None) -> str | list[Json]:
+        """A string where one will do, as every server takes that. Without a `separator`, texts are not joined."""
+        if len(blocks) == 1 and type(only := blocks[0]) is Text and not only.cache:
+            return only.text
+        parts = [self._part(block) for block in blocks if isinstance(block, Text | Media)]
+        if (separator is not None or len(parts) == 1) and all(part.keys() == {"type", "text"} for part in parts):
+            return (separator or "").join(part["text"] for part in parts)
+        return parts
+
+    def _part(self, block: Text | Media) -> Json:
+        part: Json
+        if isinstance(block, Text):
+            part = {"type": "text", "text": block.text}
+        elif block.kind == "document":
+            name = (block.name or "document.pdf") if block.data else None
+            file = fields.given(filename=name, file_data=block.data and media.to_url(block), file_id=block.file_id)
+            part = {"type": "file", "file": file}
+        elif block.kind == "audio":
+            encoding = (block.media_type or "wav").removeprefix("audio/").replace("mpeg", "mp3")
+            part = {"type": "input_audio", "input_audio": {"data": block.data, "format": encoding}}
+        else:
+            link = fields.given(url=media.to_url(block), detail="high" if block.detail == "original" else block.detail)
+            part = {"type": f"{block.kind}_url", f"{block.kind}_url": link}
+        if block.cache and self._dialect.cache_marks:
+            part["cache_control"] = fields.cache_control(block.cache)
+        return part
+
+
+def _replay(state: shapes.State, message: Json) -> None:
+    for name, text in (("reasoning_content", state.reasoning_content), ("reasoning", state.reasoning)):
+        if text:
+            message[name] = message.get(name, "") + text
+    if state.reasoning_details:
+        message.setdefault("reasoning_details", []).extend(state.reasoning_details)
+    if state.extra_content:
+        message["extra_content"] = state.extra_content
+    if state.thinking:
+        thought = {"type": "thinking", "thinking": [{"type": "text", "text": state.thinking}]}
+        message["content"] = [*(message["content"] or ()), thought]

@@ -1,0 +1,87 @@
+"""Gathering reasoning from the fields that Chat servers put it in."""
+
+from typing import Any
+
+from tailrace_streams import jsontext
+from tailrace_streams.blocks import ReasoningState
+from tailrace_wires.chat import shapes
+
+_OPEN, _CLOSE = "<think>", "</think>"
+
+
+class Thought:
+    """One run of reasoning, kept so that it can go back in the fields that it came in."""
+
+    def __init__(self) -> None:
+        self._texts: dict[str, list[str]] = {}
+        self._details: list[dict[str, Any]] = []
+        self._detail_texts: list[list[str]] = []
+        self._extra: dict[str, Any] | None = None
+
+    def add(self, said: shapes.Said) -> str:
+        """Take in a delta, and return its visible text. Servers often send that twice, in two fields."""
+        self.add_text("reasoning_content", said.reasoning_content)
+        self.add_text("reasoning", said.reasoning)
+        self._extra = said.extra_content or self._extra
+        listed = "".join([self._add_detail(detail) for detail in said.reasoning_details or ()])
+        return said.reasoning_content or said.reasoning or listed
+
+    def add_text(self, field: str, text: str | None) -> None:
+        if text:
+            self._texts.setdefault(field, []).append(text)
+
+    def _add_detail(self, fragment: dict[str, Any]) -> str:
+        """A detail's text, and then its signature, come in fragments that share its type and index."""
+        last = self._details[-1] if self._details else None
+        continues = last and not last.get("signature") and "data" not in fragment
+        if not (last and continues and all(last.get(key) == fragment.get(key) for key in ("type", "index"))):
+            self._details.append(last := dict(fragment))
+            self._detail_texts.append([])
+        last.update({key: value for key, value in fragment.items() if value})
+        text = fragment.get("text") or fragment.get("summary")
+        if not isinstance(text, str):
+            return ""
+        self._detail_texts[-1].append(text)
+        return text
+
+    def state(self) -> ReasoningState | None:
+        for detail, pieces in zip(self._details, self._detail_texts, strict=True):
+            if pieces:
+                detail["text" if detail.get("text") else "summary"] = "".join(pieces)
+        texts: dict[str, Any] = {field: "".join(pieces) for field, pieces in self._texts.items()}
+        state = shapes.State(**texts, reasoning_details=self._details or None, extra_content=self._extra)
+        if state == shapes.State():
+            return None
+        signed = bool(self._extra) or any(detail.get("signature") or detail.get("data") for detail in self._details)
+        return ReasoningState(shapes.WIRE_NAME, jsontext.encode(state), signed=signed)
+
+
+class ThinkTags:
+    """Splits `<think>…</think>` off the start of the content, wherever the deltas cut the tags."""
+
+    def __init__(self) -> None:
+        self._held = ""
+        self._inside = False
+        self._past = False
+
+    def split(self, text: str) -> tuple[str, str]:
+        """The reasoning and the answer that `text` adds."""
+        if self._past:
+            return "", text
+        text, self._held = self._held + text, ""
+        if not self._inside:
+            if _OPEN.startswith(opening := text.lstrip()) and opening != _OPEN:
+                self._held = text
+                return "", ""
+            if not opening.startswith(_OPEN):
+                self._past = True
+                return "", text
+            self._inside, text = True, opening.removeprefix(_OPEN)
+        thought, closed, answer = text.partition(_CLOSE)
+        self._past = bool(closed)
+        if not closed and (cut := thought.rfind("<")) >= 0 and _CLOSE.startswith(thought[cut:]):
+            thought, self._held = thought[:cut], thought[cut:]
+        return thought, answer
+
+    def rest(self) -> tuple[str, str]:
+        return (self._held, "") if self._inside else ("", self._held)

@@ -1,0 +1,55 @@
+"""What one provider and model accepts, as data. The defaults suit a server that follows its wire's reference."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, TypeAlias
+
+from attrs import Factory, frozen
+
+Effort: TypeAlias = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+UsageField: TypeAlias = Literal["input", "output", "cache_read", "cache_write", "reasoning"]
+
+
+@frozen(kw_only=True)
+class Dialect:
+    context_window: int | None = None
+    max_output: int | None = None
+    default_max_output: int | None = None
+    max_tokens_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
+
+    unsupported: tuple[str, ...] = ()
+    renamed: Mapping[str, str] = Factory(dict)
+    extra_body: Mapping[str, Any] = Factory(dict)
+    max_stops: int | None = None
+    max_user_length: int | None = None
+    temperature_with_top_p: bool = True
+
+    late_system: Literal["fold", "keep"] = "fold"
+    developer_role: bool = False
+    user_after_tool: bool = True
+    prefill: bool = True
+    vision: bool = True
+    image_urls: bool = True
+
+    id_pattern: str | None = None
+    name_pattern: str | None = None
+    forced_tool_choice: bool = True
+
+    auto_cache: bool = True
+    cache_marks: bool = False
+    cache_key: bool = False
+
+    thinking: Literal["budget", "effort", "none"] | None = None
+    efforts: tuple[Effort, ...] | None = None
+    budget_range: tuple[int, int] | None = None
+    always_thinks: bool = False
+    thinking_on: Mapping[str, Any] = Factory(dict)
+    thinking_off: Mapping[str, Any] = Factory(dict)
+    thinking_needs_stream: bool = False
+    effort_field: str = "reasoning_effort"
+    budget_field: str | None = None
+    reasoning_replay: Literal["as_sent", "required", "never"] | None = None
+    think_tags: bool = False
+
+    done_means_stop: bool = False
+    cost_keys: tuple[str, ...] = ()
+    usage_keys: Mapping[UsageField, str] = Factory(dict)

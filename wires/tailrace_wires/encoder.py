@@ -1,0 +1,84 @@
+"""What every reply encoder shares."""
+
+from collections.abc import Iterable
+
+from tailrace_streams import jsontext
+from tailrace_streams.events import Annotation, BlockStart, BlockStop, Delta, Event, Failure, Finish
+from tailrace_streams.faults import bad_reply
+from tailrace_streams.fold import Reply
+from tailrace_streams.losses import Losses
+
+UNFINISHED_CALL = bad_reply(
+    "the upstream stopped in the middle of a tool call; a higher output limit may help", code="incomplete_tool_call"
+).fault
+
+
+class Encoder:
+    """Writes one reply for a client, as a stream or whole. It is given events in legal order."""
+
+    def __init__(self, model: str) -> None:
+        self.model = model
+        self.losses = Losses()
+        """Everything lost on the reply's way, by whichever stage."""
+        self.opened = False
+
+    def encode(self, events: Iterable[Event]) -> bytes:
+        raise NotImplementedError
+
+    def keepalive(self) -> bytes:
+        """Something harmless that resets the client's idle timer. It may open the stream."""
+        raise NotImplementedError
+
+    def whole(self, reply: Reply) -> bytes:
+        raise NotImplementedError
+
+    def memento(self) -> tuple[str, bytes] | None:
+        """The id and output of a finished reply, if the client may refer to it later."""
+        return None
+
+    def _warnings(self) -> bytes:
+        return b": warnings %s\n\n" % self.losses.line().encode() if self.losses else b""
+
+
+def named_event(name: str, /, **fields: object) -> bytes:
+    return b"event: %s\ndata: %s\n\n" % (name.encode(), jsontext.encode({"type": name, **fields}))
+
+
+class OneAtATime:
+    """Reorders events so that each block stops before the next starts. Later blocks wait their turn."""
+
+    def __init__(self) -> None:
+        self._current: int | None = None
+        self._waiting: dict[int, list[Event]] = {}
+
+    def order(self, events: Iterable[Event]) -> list[Event]:
+        ordered: list[Event] = []
+        for event in events:
+            if type(event) is Delta and event.index == self._current:
+                ordered.append(event)
+            elif isinstance(event, BlockStart | Delta | Annotation | BlockStop):
+                self._admit(event, ordered)
+            else:
+                # The turn is over. Whatever still waits is behind a block that never stopped.
+                if isinstance(event, Finish | Failure):
+                    self._waiting.clear()
+                ordered.append(event)
+        return ordered
+
+    def _admit(self, event: BlockStart | Delta | Annotation | BlockStop, ordered: list[Event]) -> None:
+        if event.index in self._waiting:
+            self._waiting[event.index].append(event)
+        elif isinstance(event, BlockStart) and self._current is not None:
+            self._waiting[event.index] = [event]
+        else:
+            self._release(event, ordered)
+            while self._current is None and self._waiting:
+                for held in self._waiting.pop(next(iter(self._waiting))):
+                    self._release(held, ordered)
+
+    def _release(self, event: Event, ordered: list[Event]) -> None:
+        ordered.append(event)
+        if isinstance(event, BlockStart):
+            self._current = event.index
+        elif isinstance(event, BlockStop):
+            self._current = None

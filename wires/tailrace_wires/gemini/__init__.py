@@ -1,0 +1,20 @@
+"""Google's generateContent, as an upstream."""
+
+from tailrace_wires.gemini import models, reply_in, request_out, shapes
+from tailrace_wires.wire import Counting, Wire
+
+WIRE = Wire(
+    name=shapes.WIRE_NAME,
+    path=lambda model, stream: models.path(model, "streamGenerateContent?alt=sse" if stream else "generateContent"),
+    version="v1beta",
+    auth_header="x-goog-api-key",
+    name_pattern=r"[a-zA-Z_][a-zA-Z0-9_.:-]{0,127}",
+    carries=request_out.carries,
+    encode_request=request_out.encode_request,
+    decoder=reply_in.GeminiDecoder,
+    models_query={"pageSize": "1000"},
+    decode_models=models.decode_models,
+    counting=Counting(
+        path=lambda model: models.path(model, "countTokens"), encode=request_out.for_counting, result="totalTokens"
+    ),
+)

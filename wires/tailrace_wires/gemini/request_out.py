@@ -1,0 +1,168 @@
+"""A fitted request, as a Gemini body."""
+
+import mimetypes
+from collections.abc import Sequence
+
+import msgspec
+
+from tailrace_streams import ids
+from tailrace_streams.blocks import Block, Media, Reasoning, Text, ToolCall
+from tailrace_streams.faults import bad_request
+from tailrace_streams.losses import Losses
+from tailrace_streams.request import Request, Thinking, ToolChoice, Turn
+from tailrace_wires import envelope, fields, media
+from tailrace_wires.dialect import Dialect
+from tailrace_wires.gemini import shapes
+from tailrace_wires.lowering import turns
+from tailrace_wires.lowering.effort import budget_for, effort_for
+from tailrace_wires.wire import Json
+
+PLACEHOLDER_SIGNATURE = "skip_thought_signature_validator"
+"""Google's documented stand-in, for calls that another model made."""
+
+_STATE = msgspec.json.Decoder(shapes.State)
+_MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
+_USUAL_TYPES = {"image": "image/jpeg", "document": media.PDF, "audio": "audio/mpeg", "video": "video/mp4"}
+_BUDGET_RANGE = (512, 24576)  # what every budgeted model takes
+
+
+def carries(attachment: Media) -> bool:
+    return bool(attachment.data or attachment.url)
+
+
+def encode_request(request: Request, dialect: Dialect, losses: Losses) -> Json:
+    fields.drop_set(
+        losses,
+        parallel_tool_calls=False if request.parallel_calls is False else None,
+        verbosity=request.verbosity,
+        user=request.user,
+        metadata=request.metadata,
+        service_tier=request.service_tier if request.service_tier not in ("auto", "default") else None,
+        store=request.store or None,
+    )
+    prompt, history = turns.split_prompt(request.turns)
+    if not history:
+        raise bad_request("a Gemini upstream needs a user message with some content", param="messages")
+    if any(turn.role in turns.SYSTEM_ROLES for turn in history):
+        history = turns.fold_late_system(history, losses)
+    output = request.output_format
+    generation = fields.given(
+        maxOutputTokens=request.max_output,
+        stopSequences=list(request.stop) or None,
+        temperature=request.temperature,
+        topP=request.top_p,
+        topK=request.top_k,
+        seed=request.seed,
+        frequencyPenalty=request.frequency_penalty,
+        presencePenalty=request.presence_penalty,
+        responseLogprobs=True if request.logprobs is not None else None,
+        logprobs=request.logprobs or None,
+        responseMimeType="application/json" if output else None,
+        responseJsonSchema=(output and output.schema) or None,
+        thinkingConfig=request.thinking and _thinking(request.thinking, dialect, losses),
+    )
+    declared = [
+        fields.given(name=tool.name, description=tool.description or None, parametersJsonSchema=tool.schema)
+        for tool in request.tools
+    ]
+    return fields.given(
+        systemInstruction={"parts": [{"text": turns.joined_text(prompt)}]} if prompt else None,
+        contents=_contents(history, dialect, losses),
+        tools=[{"functionDeclarations": declared}] if declared else None,
+        toolConfig=request.tool_choice and _tool_config(request.tool_choice),
+        generationConfig=generation or None,
+    )
+
+
+def for_counting(body: Json, model: str) -> Json:
+    return {"generateContentRequest": {"model": f"models/{model.removeprefix('models/')}", **body}}
+
+
+def _contents(history: Sequence[Turn], dialect: Dialect, losses: Losses) -> list[Json]:
+    contents: list[Json] = []
+    if history[0].role == "assistant":
+        losses.approximate("messages.leading_assistant")
+        contents.append({"role": "user", "parts": [{"text": "Begin."}]})
+    loop = turns.current_loop(history)
+    order: dict[str, int] = {}
+    for position, turn in enumerate(history):
+        if turn.role == "assistant":
+            order = {block.id: n for n, block in enumerate(turn.blocks) if type(block) is ToolCall}
+            parts = _model_parts(turn.blocks, losses)
+            first_call = next((part for part in parts if "functionCall" in part), None)
+            if first_call and "thoughtSignature" not in first_call and dialect.reasoning_replay in (None, "required"):
+                first_call["thoughtSignature"] = PLACEHOLDER_SIGNATURE
+                if position >= loop:
+                    losses.approximate("reasoning.state")
+            if contents[-1]["role"] == "model":
+                contents[-1]["parts"] += parts
+            else:
+                contents.append({"role": "model", "parts": parts})
+            continue
+        results, rest = turns.split_results(turn, losses)
+        # Without ids, results are matched to calls by their order.
+        answers = [
+            {
+                "functionResponse": _named(result.call_id, result.name)
+                | {"response": {"error" if result.is_error else "output": turns.result_text(result)}}
+            }
+            for result in sorted(results, key=lambda result: order[result.call_id])
+        ]
+        others = [_part(block) for block in rest if isinstance(block, Text | Media)]
+        contents += [{"role": "user", "parts": parts} for parts in (answers, others) if parts]
+    return contents
+
+
+def _model_parts(blocks: Sequence[Block], losses: Losses) -> list[Json]:
+    parts: list[Json] = []
+    for_call = None
+    for block in blocks:
+        if isinstance(block, Text | Media):
+            parts.append(_part(block))
+        elif isinstance(block, ToolCall):
+            call = _named(block.id, block.name) | {"args": fields.arguments_object(block)}
+            parts.append(fields.given(functionCall=call, thoughtSignature=for_call))
+            for_call = None
+        elif isinstance(block, Reasoning) and (state := envelope.restore(block, _STATE, losses)):
+            if state.on == "call":
+                for_call = state.thought_signature
+            elif state.on == "thought":
+                parts.append({"text": state.text or "", "thought": True, "thoughtSignature": state.thought_signature})
+            elif parts and parts[-1].keys() == {"text"}:
+                parts[-1]["thoughtSignature"] = state.thought_signature
+            else:
+                parts.append({"text": "", "thoughtSignature": state.thought_signature})
+    return parts
+
+
+def _named(call_id: str, name: str | None) -> Json:
+    """An id that we minted stands for a call that had none."""
+    return {"name": name} if ids.minted_at(call_id) is not None else {"id": call_id, "name": name}
+
+
+def _part(block: Text | Media) -> Json:
+    if isinstance(block, Text):
+        return {"text": block.text}
+    media_type = block.media_type or mimetypes.guess_type(block.url or "")[0] or _USUAL_TYPES[block.kind]
+    if block.data:
+        return {"inlineData": {"mimeType": media_type, "data": block.data}}
+    return {"fileData": {"mimeType": media_type, "fileUri": block.url}}
+
+
+def _tool_config(choice: ToolChoice) -> Json:
+    names = [choice.name] if choice.name else None
+    return {"functionCallingConfig": fields.given(mode=_MODES[choice.mode], allowedFunctionNames=names)}
+
+
+def _thinking(thinking: Thinking, dialect: Dialect, losses: Losses) -> Json | None:
+    off = thinking.enabled is False
+    config: Json = {} if off else {"includeThoughts": True}
+    least, most = dialect.budget_range or _BUDGET_RANGE
+    if dialect.thinking == "effort":
+        if effort := effort_for(thinking, dialect.efforts or ("low", "high"), losses):
+            config["thinkingLevel"] = effort.upper()
+    elif off:
+        config["thinkingBudget"] = least if dialect.always_thinks else 0
+    elif thinking.budget or thinking.effort:
+        config["thinkingBudget"] = budget_for(thinking, least, most, losses)
+    return config or None

@@ -1,0 +1,77 @@
+"""Tool names and call ids that the provider accepts."""
+
+import hashlib
+import re
+from collections.abc import Container, Iterable
+from itertools import count
+
+from attrs import frozen
+
+from tailrace_streams.blocks import ToolKind
+from tailrace_streams.faults import bad_request, echo
+
+_DEFAULT_NAMESPACE = "functions"
+_MAX_STAND_IN_NAME = 64
+
+
+@frozen
+class ToolName:
+    """A tool as its client knows it."""
+
+    name: str
+    namespace: str | None = None
+    kind: ToolKind = "function"
+
+
+class Names:
+    """Gives each tool one flat, legal name. `declared` leads back from it."""
+
+    def __init__(self, pattern: str, tools: Iterable[ToolName]) -> None:
+        self._pattern = re.compile(pattern)
+        self._flat: dict[tuple[str | None, str], str] = {}
+        self.declared: dict[str, ToolName] = {}
+        # A tool whose own name will do has first claim on it.
+        for tool in sorted(tools, key=lambda tool: _namespace(tool.namespace) is not None):
+            self.declared.setdefault(self.flat(tool.name, tool.namespace), tool)
+
+    def flat(self, name: str, namespace: str | None) -> str:
+        key = _namespace(namespace), name
+        if (flat := self._flat.get(key)) is None:
+            flat = joined = f"{key[0]}__{name}" if key[0] else name
+            if not self._pattern.fullmatch(flat) or flat in self.declared:
+                tail = re.sub(r"[^a-zA-Z0-9_]", "_", joined)[-(_MAX_STAND_IN_NAME - 11) :]
+                flat = _stand_in(repr(key), [f"{tail}_{{:.8}}", f"t_{tail}_{{:.8}}"], self._pattern, self.declared)
+            self._flat[key] = flat
+        return flat
+
+
+def _namespace(namespace: str | None) -> str | None:
+    return None if namespace in ("", _DEFAULT_NAMESPACE) else namespace
+
+
+class Ids:
+    """Gives each call an id that is legal and unique in the request, keeping its own where it can."""
+
+    def __init__(self, pattern: str, explicit: set[str]) -> None:
+        self._pattern = re.compile(pattern)
+        self._reserved = set(explicit)
+        self._used: set[str] = set()
+
+    def assign(self, call_id: str) -> str:
+        if not call_id or call_id in self._used or not self._pattern.fullmatch(call_id):
+            seed = f"{len(self._used)}:{call_id}"
+            call_id = _stand_in(seed, ["call_{:.24}", "{:.9}"], self._pattern, self._reserved)
+            self._reserved.add(call_id)
+        self._used.add(call_id)
+        return call_id
+
+
+def _stand_in(seed: str, templates: list[str], pattern: re.Pattern[str], taken: Container[str]) -> str:
+    for attempt in count():
+        digest = hashlib.sha256(f"{attempt}:{seed}".encode()).hexdigest()
+        legal = next(filter(pattern.fullmatch, (template.format(digest) for template in templates)), None)
+        if legal is None:
+            break
+        if legal not in taken:
+            return legal
+    raise bad_request(f"no stand-in for a tool name or id fits the provider's pattern {echo(pattern.pattern)}")

@@ -1,0 +1,118 @@
+"""Pairing results with calls.
+
+Afterwards, each assistant turn with calls is followed directly by a user turn that opens with exactly one result for
+each of them, which is what every provider demands. Calls carry the names and ids that the provider will see.
+"""
+
+from collections.abc import Sequence
+
+from attrs import define
+
+from tailrace_streams import jsontext
+from tailrace_streams.blocks import Block, Text, ToolCall, ToolResult
+from tailrace_streams.faults import bad_request, echo
+from tailrace_streams.losses import Losses
+from tailrace_streams.request import Turn
+from tailrace_wires.lowering.names import Ids, Names
+
+_NO_RESULT = (Text("This call was not answered."),)
+
+
+@define
+class _Pending:
+    given: ToolCall
+    sent: ToolCall
+
+
+def pair(turns: Sequence[Turn], names: Names, ids: Ids, losses: Losses) -> list[Turn]:
+    pairing = _Pairing(names, ids, losses)
+    for turn in turns:
+        if turn.role == "assistant":
+            pairing.assistant(turn)
+        elif turn.role == "user":
+            pairing.user(turn)
+        else:
+            pairing.between.append(turn)
+    pairing.flush()
+    return pairing.paired
+
+
+class _Pairing:
+    def __init__(self, names: Names, ids: Ids, losses: Losses) -> None:
+        self._names, self._ids, self._losses = names, ids, losses
+        self.paired: list[Turn] = []
+        self.between: list[Turn] = []
+        """What has come since the last assistant turn, other than its results."""
+        self._results: list[Block] = []
+        self._explicit: dict[str, _Pending] = {}
+        self._generated: list[_Pending] = []
+        self._abandoned: set[str] = set()
+
+    def assistant(self, turn: Turn) -> None:
+        continues = (self._explicit or self._generated) and not self._results and not self.between
+        if not continues:
+            self.flush()
+        blocks = [self._call(block) if type(block) is ToolCall else block for block in turn.blocks]
+        if continues:
+            blocks = [*self.paired.pop().blocks, *blocks]
+        self.paired.append(Turn("assistant", blocks))
+
+    def user(self, turn: Turn) -> None:
+        rest: list[Block] = []
+        for block in turn.blocks:
+            if type(block) is not ToolResult:
+                rest.append(block)
+            elif call := self._answered_by(block):
+                if rest or self.between:
+                    self._losses.approximate("messages.tool_result")
+                self._results.append(ToolResult(call.id, block.content, block.is_error, call.name, block.cache))
+            else:
+                self._losses.approximate("messages.orphan_tool_result")
+                rest += [Text(f"Result of the tool call {block.call_id or block.name or ''}:"), *block.content]
+        if rest:
+            self.between.append(Turn("user", rest))
+
+    def flush(self) -> None:
+        if self._explicit or self._generated:
+            self._losses.approximate("messages.unanswered_tool_call")
+            for pending in (*self._explicit.values(), *self._generated):
+                self._results.append(ToolResult(pending.sent.id, _NO_RESULT, True, pending.sent.name))
+            self._abandoned.update(self._explicit)
+            self._explicit, self._generated = {}, []
+        if self._results:
+            if self.between and self.between[0].role == "user":
+                self._results += self.between.pop(0).blocks
+            self.paired.append(Turn("user", self._results))
+            self._results = []
+        if self.between:
+            self.paired += self.between
+            self.between = []
+
+    def _call(self, call: ToolCall) -> ToolCall:
+        if call.id in self._explicit or (call.id in self._abandoned and not call.legacy):
+            raise bad_request(f"the tool call id {echo(call.id)} is used again before its first call is answered")
+        arguments = "{}" if len(call.arguments) < 64 and call.arguments.strip() in ("", "null") else call.arguments
+        if not jsontext.is_valid(arguments):
+            raise bad_request(f"the arguments of tool call {echo(call.id or call.name)} are not valid JSON")
+        name = self._names.flat(call.name, call.namespace)
+        sent = ToolCall(self._ids.assign(call.id), name, arguments, "function", None, call.cache, call.item_id)
+        if call.id:
+            self._explicit[call.id] = _Pending(call, sent)
+        else:
+            self._losses.approximate("tool_calls.id")
+            self._generated.append(_Pending(call, sent))
+        return sent
+
+    def _answered_by(self, result: ToolResult) -> ToolCall | None:
+        if pending := self._explicit.pop(result.call_id, None):
+            return pending.sent
+        if address := result.call_id or result.name:
+            matches = [pending for pending in self._generated if pending.given.name == address]
+        else:
+            matches = [*self._explicit.values(), *self._generated]
+        if len(matches) > 1:
+            raise bad_request(f"a tool result could answer any of {len(matches)} calls; give calls and results ids")
+        if not matches or matches[0].given.id:
+            return None
+        self._generated.remove(matches[0])
+        return matches[0].sent

@@ -1,0 +1,70 @@
+"""Tool schemas whose root is an object, as Anthropic and OpenAI require."""
+
+from typing import Any
+
+import msgspec
+
+from tailrace_streams import jsontext
+from tailrace_streams.losses import Losses
+from tailrace_wires.shape import Shape
+
+_COMBINATORS = ("allOf", "anyOf", "oneOf")
+
+
+class _Root(Shape):
+    type: Any = None
+    allOf: Any = None
+    anyOf: Any = None
+    oneOf: Any = None
+
+
+_ROOT = msgspec.json.Decoder(_Root)
+_SCHEMA = msgspec.json.Decoder(dict[str, Any])
+
+
+def object_root(schema: msgspec.Raw, losses: Losses) -> msgspec.Raw:
+    """Fold root combinators into one object schema. Nested ones stay, and a schema that is fine is not touched."""
+    if (root := jsontext.decode_request(_ROOT, schema, "tools")) == _Root("object"):
+        return schema
+    if root != _Root(root.type):
+        losses.approximate("tools.schema")
+    whole = jsontext.decode_request(_SCHEMA, schema, "tools")
+    return jsontext.raw(_folded(whole, whole, set()) | {"type": "object"})
+
+
+def _folded(schema: dict[str, Any], root: dict[str, Any], followed: set[str]) -> dict[str, Any]:
+    properties, required = dict(_member(schema, "properties", dict)), _required(schema)
+    for combinator in _COMBINATORS:
+        listed = [_resolved(branch, root, followed) for branch in _member(schema, combinator, list)]
+        branches = [_folded(branch, root, followed) for branch in listed]
+        for branch in branches:
+            for name, value in branch["properties"].items():
+                if properties.setdefault(name, value) != value and combinator != "allOf":
+                    properties[name] = {"anyOf": [*_alternatives(properties[name]), value]}
+        agreed = any if combinator == "allOf" else all
+        named = [name for branch in branches for name in _required(branch)]
+        required += [name for name in named if agreed(name in _required(branch) for branch in branches)]
+    folded = {key: value for key, value in schema.items() if key not in (*_COMBINATORS, "required")}
+    return folded | {"properties": properties} | ({"required": list(dict.fromkeys(required))} if required else {})
+
+
+def _resolved(branch: object, root: dict[str, Any], followed: set[str]) -> dict[str, Any]:
+    """A branch, or the local definition that it refers to. Each is followed once, so cycles end."""
+    if isinstance(branch, dict) and isinstance(reference := branch.get("$ref"), str) and reference not in followed:
+        followed.add(reference)
+        branch = root
+        for key in reference.split("/")[1:]:
+            branch = branch.get(key) if isinstance(branch, dict) else None
+    return branch if isinstance(branch, dict) else {}
+
+
+def _alternatives(schema: Any) -> Any:
+    return _member(schema, "anyOf", list) if isinstance(schema, dict) and set(schema) == {"anyOf"} else [schema]
+
+
+def _required(schema: dict[str, Any]) -> list[str]:
+    return [name for name in _member(schema, "required", list) if isinstance(name, str)]
+
+
+def _member(schema: dict[str, Any], key: str, kind: type) -> Any:
+    return schema[key] if isinstance(schema.get(key), kind) else kind()

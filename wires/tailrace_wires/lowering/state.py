@@ -1,0 +1,58 @@
+"""Choosing the reasoning state that goes back to a provider, and putting it where it was."""
+
+from collections.abc import Callable, Sequence
+
+from tailrace_streams.blocks import Block, Reasoning, ReasoningState, Text, ToolCall
+from tailrace_streams.losses import Losses
+from tailrace_streams.request import Turn
+from tailrace_wires.lowering.turns import current_loop
+
+
+def belongs(state: ReasoningState, wire: str, origin: str) -> bool:
+    """State of unknown origin came from the client's own wire, and gets the benefit of the doubt."""
+    return state.wire == wire and state.origin in ("", origin)
+
+
+def keep_own(turns: Sequence[Turn], is_own: Callable[[ReasoningState], bool], losses: Losses) -> tuple[list[Turn], int]:
+    """The turns with only the provider's own state, and how many items of other origins were dropped."""
+    kept, dropped, loop = [], 0, current_loop(turns)
+    for position, turn in enumerate(turns):
+        if turn.role == "assistant" and any(type(block) is Reasoning for block in turn.blocks):
+            blocks: list[Block] = []
+            for block in turn.blocks:
+                if type(block) is not Reasoning or (block.state and is_own(block.state)):
+                    blocks.append(block)
+                elif block.state:
+                    dropped += 1
+                    if position >= loop:
+                        losses.drop("reasoning.state")
+            # Reasoning with nothing after it is refused by Responses and Anthropic alike.
+            if all(type(block) is Reasoning for block in blocks):
+                continue
+            turn = Turn("assistant", _in_place(blocks))
+        kept.append(turn)
+    return kept, dropped
+
+
+def _in_place(blocks: list[Block]) -> list[Block]:
+    """Undo a client's moving reasoning to the front. It only ever moves back, as a turn may join two replies."""
+    placed: list[Block] = []
+    waiting: list[tuple[ReasoningState, Block]] = []
+    calls_ahead = {block.id for block in blocks if type(block) is ToolCall}
+    texts = 0
+    for block in blocks:
+        if type(block) is Reasoning and block.state:
+            waiting.append((block.state, block))
+            continue
+        is_call = type(block) is ToolCall
+        while (
+            waiting and waiting[0][0].after_call not in calls_ahead and (is_call or texts >= waiting[0][0].after_texts)
+        ):
+            placed.append(waiting.pop(0)[1])
+        placed.append(block)
+        if type(block) is ToolCall:
+            calls_ahead.discard(block.id)
+            texts = 0
+        elif type(block) is Text:
+            texts += 1
+    return placed + [block for _, block in waiting]

@@ -1,0 +1,125 @@
+"""The steps of lowering, in order."""
+
+from collections.abc import Mapping
+from itertools import chain
+from typing import Any
+
+from attrs import define, evolve
+
+from tailrace_streams.blocks import Media, ReasoningState, ToolCall
+from tailrace_streams.faults import bad_request
+from tailrace_streams.losses import Losses
+from tailrace_streams.request import Request, Tool, ToolChoice
+from tailrace_wires import fields
+from tailrace_wires.dialect import Dialect
+from tailrace_wires.lowering import state, turns
+from tailrace_wires.lowering.names import Ids, Names, ToolName
+from tailrace_wires.lowering.pairing import pair
+from tailrace_wires.lowering.schemas import object_root
+from tailrace_wires.wire import Json, Rules, Wire
+
+
+@define
+class Fitted:
+    """A request that the provider can take, and what is needed to read its reply."""
+
+    request: Request
+    names: Mapping[str, ToolName]
+    used_ids: set[str]
+    dropped_state: int
+
+
+def fit(request: Request, rules: Rules, dialect: Dialect, origin: str, losses: Losses) -> Fitted:
+    def carries(media: Media) -> bool:
+        visible = media.kind != "image" or (dialect.vision and (dialect.image_urls or media.data is not None))
+        return visible and rules.carries(media)
+
+    def is_own(found: ReasoningState) -> bool:
+        return dialect.reasoning_replay != "never" and state.belongs(found, rules.name, origin)
+
+    history = turns.tidy(request.turns, carries, losses)
+    history, dropped_state = state.keep_own(history, is_own, losses)
+    used_ids = {block.id for turn in history for block in turn.blocks if type(block) is ToolCall}
+    declared = (ToolName(tool.name, tool.namespace, tool.kind) for tool in request.tools)
+    names = Names(dialect.name_pattern or rules.name_pattern, declared)
+    history = pair(history, names, Ids(dialect.id_pattern or rules.id_pattern, used_ids), losses)
+    if rules.user_first:
+        history = turns.drop_leading_assistant(history, losses)
+    if dialect.late_system == "fold":
+        history = turns.fold_late_system(history, losses)
+    if not history:
+        raise bad_request("the request has no message with any content", param="messages")
+
+    if not (rules.takes_cache_marks or dialect.cache_marks) and _has_cache_marks(request):
+        losses.drop("cache_control")
+
+    tools = _tools(request, names, losses)
+    stop = request.stop[: dialect.max_stops]
+    if len(stop) < len(request.stop):
+        losses.approximate("stop")
+    fitted = evolve(
+        request,
+        turns=history,
+        tools=tools,
+        tool_choice=_tool_choice(request.tool_choice, names, dialect, losses) if tools else None,
+        parallel_calls=request.parallel_calls if tools else None,
+        max_output=_output_cap(request.max_output, dialect, losses),
+        stop=stop,
+    )
+    if fitted.temperature is not None and fitted.top_p is not None and not dialect.temperature_with_top_p:
+        losses.drop("top_p")
+        fitted.top_p = None
+    if fitted.thinking and dialect.thinking == "none":
+        if fitted.thinking.enabled is not False:
+            losses.drop("reasoning")
+        fitted.thinking = None
+    return Fitted(fitted, names.declared, used_ids, dropped_state)
+
+
+def encode(request: Request, wire: Wire, dialect: Dialect, losses: Losses) -> Json:
+    """The body for a fitted request."""
+    body = wire.encode_request(request, dialect, losses)
+    for path in dialect.unsupported:
+        if _take(body, path) is not None:
+            losses.drop(path)
+    for path, new_path in dialect.renamed.items():
+        if (value := _take(body, path)) is not None:
+            fields.put(body, new_path, value)
+    fields.merge(body, dialect.extra_body)
+    return body
+
+
+def _take(body: Any, path: str) -> object:
+    *parents, name = path.split(".")
+    for parent in parents:
+        body = body.get(parent) if isinstance(body, dict) else None
+    return body.pop(name, None) if isinstance(body, dict) else None
+
+
+def _has_cache_marks(request: Request) -> bool:
+    blocks = (block for turn in request.turns for block in turn.blocks)
+    return any(getattr(item, "cache", None) for item in chain(request.tools, blocks))
+
+
+def _tools(request: Request, names: Names, losses: Losses) -> list[Tool]:
+    tools: dict[str, Tool] = {}
+    for tool in request.tools:
+        if (name := names.flat(tool.name, tool.namespace)) not in tools:
+            tools[name] = Tool(name, tool.description, object_root(tool.schema, losses), tool.strict, cache=tool.cache)
+    return list(tools.values())
+
+
+def _tool_choice(choice: ToolChoice | None, names: Names, dialect: Dialect, losses: Losses) -> ToolChoice | None:
+    if choice and choice.mode == "required" and not dialect.forced_tool_choice:
+        losses.approximate("tool_choice")
+        return ToolChoice("auto")
+    return ToolChoice("required", names.flat(choice.name, choice.namespace)) if choice and choice.name else choice
+
+
+def _output_cap(asked: int | None, dialect: Dialect, losses: Losses) -> int | None:
+    cap = asked or dialect.default_max_output
+    if cap and dialect.max_output and cap > dialect.max_output:
+        if asked:
+            losses.approximate("max_tokens")
+        return dialect.max_output
+    return cap

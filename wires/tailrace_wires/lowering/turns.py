@@ -1,0 +1,130 @@
+"""Where system turns, leading assistant turns and attachments may stand."""
+
+from collections.abc import Callable, Sequence
+
+from attrs import evolve
+
+from tailrace_streams.blocks import Block, Media, Refusal, Text, ToolResult
+from tailrace_streams.losses import Losses
+from tailrace_streams.request import Turn
+from tailrace_wires import media as attachments
+
+SYSTEM_ROLES = ("system", "developer")
+
+
+def tidy(turns: Sequence[Turn], carries: Callable[[Media], bool], losses: Losses) -> list[Turn]:
+    """Remove empty text and empty turns, and put words in place of what the target cannot take."""
+    tidied = []
+    for turn in turns:
+        blocks: list[Block] = []
+        for block in turn.blocks:
+            if type(block) is Text:
+                if block.text:
+                    blocks.append(block)
+            elif type(block) is ToolResult and any(type(part) is Media for part in block.content):
+                parts = [part if type(part) is not Media else _attach(part, carries, losses) for part in block.content]
+                blocks.append(evolve(block, content=parts))
+            elif type(block) is Media:
+                blocks.append(_attach(block, carries if turn.role not in SYSTEM_ROLES else _nothing, losses))
+            elif type(block) is Refusal:
+                blocks += [Text(block.text)] if block.text else []
+            else:
+                blocks.append(block)
+        if blocks:
+            tidied.append(Turn(turn.role, blocks))
+    return tidied
+
+
+def _nothing(media: Media) -> bool:
+    return False
+
+
+def _attach(media: Media, carries: Callable[[Media], bool], losses: Losses) -> Text | Media:
+    if carries(media):
+        return media
+    if text := attachments.to_text(media):
+        losses.approximate(media.kind)
+        return Text(f"{media.name}:\n{text}" if media.name else text, media.cache)
+    # Left out in silence, an image is one that the model goes on to describe.
+    losses.drop(media.kind)
+    return Text(f"[{media.kind} left out: this model cannot receive it]", media.cache)
+
+
+def drop_leading_assistant(turns: list[Turn], losses: Losses) -> list[Turn]:
+    """Open with a user turn. The results of dropped calls go with them."""
+    prompt = []
+    for position, turn in enumerate(turns):
+        if turn.role in SYSTEM_ROLES:
+            prompt.append(turn)
+        elif turn.role == "assistant":
+            losses.drop("messages.leading_assistant")
+        else:
+            rest = [block for block in turn.blocks if type(block) is not ToolResult]
+            if len(rest) < len(turn.blocks):
+                losses.drop("messages.orphan_tool_result")
+            if rest:
+                return [*prompt, Turn("user", rest), *turns[position + 1 :]]
+    return prompt
+
+
+def split_prompt(turns: Sequence[Turn]) -> tuple[Sequence[Turn], Sequence[Turn]]:
+    """The system turns that open a conversation, and the rest."""
+    length = next((n for n, turn in enumerate(turns) if turn.role not in SYSTEM_ROLES), len(turns))
+    return turns[:length], turns[length:]
+
+
+def fold_late_system(turns: Sequence[Turn], losses: Losses) -> list[Turn]:
+    """Make each later system turn part of the user turn beside it, where it leaves the cached prefix alone."""
+    prompt, rest = split_prompt(turns)
+    folded, joinable = list(prompt), False
+    for turn in rest:
+        late = turn.role in SYSTEM_ROLES
+        if late:
+            losses.approximate("messages.system")
+        if (late or (joinable and turn.role == "user")) and folded[-1].role == "user":
+            folded[-1], joinable = Turn("user", [*folded[-1].blocks, *turn.blocks]), joinable and late
+        else:
+            folded.append(Turn("user", turn.blocks) if late else turn)
+            joinable = late
+    return folded
+
+
+def current_loop(turns: Sequence[Turn]) -> int:
+    """Where the tool loop in progress begins: behind the last user turn that answers no call."""
+    for position in range(len(turns) - 1, -1, -1):
+        if turns[position].role == "user" and type(turns[position].blocks[0]) is not ToolResult:
+            return position + 1
+    return 0
+
+
+def split_results(turn: Turn, losses: Losses | None = None) -> tuple[list[ToolResult], list[Block]]:
+    """A user turn's results, and the rest. Given `losses`, the results' attachments move to the rest."""
+    results: list[ToolResult] = []
+    rest: list[Block] = []
+    for block in turn.blocks:
+        if type(block) is not ToolResult:
+            rest.append(block)
+            continue
+        results.append(block)
+        if losses is not None and (moved := [part for part in block.content if type(part) is Media]):
+            losses.approximate(f"tool_result.{moved[0].kind}")
+            rest += [Text(f"Attached to the result of the call {block.call_id}:"), *moved]
+    return results, rest
+
+
+def result_text(result: ToolResult) -> str:
+    """A result for a wire whose results are text only."""
+    texts = [part.text for part in result.content if type(part) is Text]
+    return "\n".join(texts) if texts or not result.content else "The result is attached to the next message."
+
+
+def joined_text(turns: Sequence[Turn]) -> str:
+    return "\n\n".join(block.text for turn in turns for block in turn.blocks if type(block) is Text)
+
+
+def flagged_result_text(result: ToolResult, losses: Losses) -> str:
+    """A result for a wire that has no error flag either."""
+    if not result.is_error:
+        return result_text(result)
+    losses.approximate("tool_result.is_error")
+    return f"Error: {result_text(result)}"

@@ -1,0 +1,52 @@
+"""Attachments as the OpenAI wires spell them: data URLs, and files whose type must be worked out."""
+
+import base64
+from urllib.parse import unquote_to_bytes
+
+from tailrace_streams.blocks import Media, MediaKind
+
+PDF = "application/pdf"
+_PDF_SIGNATURE = "JVBERi0"  # "%PDF-" in base64
+_TEXT_EXTENSIONS = (".txt", ".text", ".md", ".markdown", ".csv", ".tsv", ".log")
+
+
+def from_url(kind: MediaKind, url: str, detail: str | None = None) -> Media:
+    if not url.startswith("data:"):
+        return Media(kind, url=url, detail=detail)
+    header, _, data = url.partition(",")
+    if not header.endswith(";base64"):
+        data = base64.b64encode(unquote_to_bytes(data)).decode()
+    return Media(kind, header[5:].partition(";")[0].lower() or None, data, detail=detail)
+
+
+def from_file(data: str | None, name: str | None, file_id: str | None, url: str | None = None) -> Media:
+    """A document. Its `media_type` is None if nothing gives it away."""
+    media = from_url("document", data) if data and data.startswith("data:") else Media("document", data=data or None)
+    media.name, media.file_id, media.url = name, file_id, url
+    if media.data and not media.media_type:
+        extension = (name or "").lower()
+        if extension.endswith(".pdf") or media.data.startswith(_PDF_SIGNATURE):
+            media.media_type = PDF
+        elif extension.endswith(_TEXT_EXTENSIONS):
+            media.media_type = "text/plain"
+    if media.media_type and media.media_type.startswith("image/"):
+        media.kind = "image"
+    return media
+
+
+def to_url(media: Media) -> str | None:
+    return f"data:{media.media_type or 'application/octet-stream'};base64,{media.data}" if media.data else media.url
+
+
+def from_text(text: str, name: str | None) -> Media:
+    return Media("document", "text/plain", base64.b64encode(text.encode()).decode(), name=name)
+
+
+def to_text(media: Media) -> str | None:
+    """The contents of an inline plain-text document."""
+    if media.data and media.media_type and media.media_type.startswith("text/"):
+        try:
+            return base64.b64decode(media.data).decode(errors="replace")
+        except ValueError:
+            return None
+    return None

@@ -1,0 +1,129 @@
+"""The rules that hold for a reply from any source, applied between its decoder and the client's encoder.
+
+Calls get their client's names back and an id that works. A call stops only once its arguments are known to be
+usable. Reasoning state is stamped with its origin and its place in the turn.
+"""
+
+from collections.abc import Collection, Iterable, Mapping
+
+from attrs import Factory, define, evolve
+
+from tailrace_streams import ids, jsontext
+from tailrace_streams.blocks import Text, ToolCall, Unportable
+from tailrace_streams.events import CUT_SHORT, BlockStart, BlockStop, Delta, Event, Failure, Finish
+from tailrace_streams.faults import TailraceError, bad_reply, echo
+from tailrace_streams.losses import Losses
+from tailrace_streams.order import OrderCheck
+from tailrace_wires.lowering.names import ToolName
+
+
+@define
+class _Call:
+    name: str
+    pieces: list[str] = Factory(list)
+    flowing: bool = False
+    """Arguments are held until they open an object, since `null` or blanks must reach the client as `{}`."""
+    stopped: bool = False
+
+
+class ReplyRules:
+    def __init__(self, origin: str, names: Mapping[str, ToolName], used_ids: Collection[str], losses: Losses) -> None:
+        self._origin = origin
+        self._names = names
+        self._used_ids = set(used_ids)
+        self._losses = losses
+        self._order = OrderCheck()
+        self._calls: dict[int, _Call] = {}
+        self._places: dict[int, tuple[str, int]] = {}
+        self._last_call = ""
+        self._texts = 0
+
+    def apply(self, events: Iterable[Event]) -> list[Event]:
+        """The events as the client should see them. A broken rule ends them with a Failure."""
+        out: list[Event] = []
+        calls, admit = self._calls, self._order.admit
+        try:
+            for event in events:
+                admit(event)
+                if type(event) is Delta and event.index not in calls:
+                    out.append(event)
+                else:
+                    self._step(event, out)
+        except TailraceError as error:
+            out.append(Failure(error.fault))
+        return out
+
+    def _step(self, event: Event, out: list[Event]) -> None:
+        match event:
+            case Delta():
+                self._arguments(event, out)
+            case BlockStart():
+                self._settle(out, blank_is_whole=True)
+                out.append(self._start(event))
+            case BlockStop() if event.index in self._calls:
+                self._calls[event.index].stopped = True
+                self._settle(out, blank_is_whole=False)
+            case BlockStop(state=state) if state:
+                after_call, after_texts = self._places[event.index]
+                state = evolve(state, origin=self._origin, after_call=after_call, after_texts=after_texts)
+                out.append(BlockStop(event.index, state))
+            case Finish():
+                self._finish(event, out)
+            case _:
+                out.append(event)
+
+    def _start(self, event: BlockStart) -> BlockStart:
+        match block := event.block:
+            case ToolCall():
+                return BlockStart(event.index, self._call(event.index, block))
+            case Text():
+                self._texts += 1
+            case Unportable():
+                self._losses.drop(f"output.{block.type}")
+        self._places[event.index] = self._last_call, self._texts
+        return event
+
+    def _call(self, index: int, call: ToolCall) -> ToolCall:
+        if not call.name:
+            raise nameless_call()
+        call_id = call.id if call.id and call.id not in self._used_ids else ids.mint("call_")
+        self._used_ids.add(call_id)
+        self._last_call, self._texts = call_id, 0
+        self._calls[index] = _Call(call.name)
+        declared = self._names.get(call.name) or ToolName(call.name)
+        return ToolCall(call_id, declared.name, "", declared.kind, declared.namespace, legacy=call.legacy)
+
+    def _arguments(self, event: Delta, out: list[Event]) -> None:
+        call = self._calls[event.index]
+        if not call.pieces:
+            if not (text := event.text.lstrip()):
+                return
+            call.flowing, event = text.startswith("{"), Delta(event.index, text)
+        call.pieces.append(event.text)
+        if call.flowing:
+            out.append(event)
+
+    def _settle(self, out: list[Event], *, blank_is_whole: bool) -> None:
+        """Stop the calls that are usable. Blank arguments may be a call with none, or one that was cut."""
+        for index, call in list(self._calls.items()):
+            if not call.stopped:
+                continue
+            arguments = "".join(call.pieces)
+            if blank_is_whole and arguments.strip() in ("", "null"):
+                out.append(Delta(index, "{}"))
+            elif not jsontext.is_object(arguments):
+                continue
+            out.append(BlockStop(index))
+            del self._calls[index]
+
+    def _finish(self, finish: Finish, out: list[Event]) -> None:
+        if finish.reason not in CUT_SHORT:
+            self._settle(out, blank_is_whole=True)
+            if broken := next(iter(self._calls.values()), None):
+                message = f"the upstream called {echo(broken.name)} with arguments that are not a JSON object"
+                raise bad_reply(message, code="invalid_tool_arguments")
+        out.append(Finish() if finish.reason == "tool_calls" and not self._last_call else finish)
+
+
+def nameless_call() -> TailraceError:
+    return bad_reply("the upstream sent a tool call without a name", code="invalid_tool_call")

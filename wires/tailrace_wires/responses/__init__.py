@@ -1,0 +1,28 @@
+"""OpenAI Responses."""
+
+from tailrace_wires import openai_family
+from tailrace_wires.responses import passthrough, reply_in, request_in, request_out, shapes
+from tailrace_wires.wire import Counting, Front, Wire
+
+WIRE = Wire(
+    name=shapes.WIRE_NAME,
+    path=lambda model, stream: "/responses",
+    id_pattern=r"(?s).{1,64}",
+    carries=request_out.carries,
+    encode_request=request_out.encode_request,
+    decoder=reply_in.ResponsesDecoder,
+    decode_models=openai_family.decode_models,
+    counting=Counting(
+        path=lambda model: "/responses/input_tokens", encode=request_out.for_counting, result="input_tokens"
+    ),
+    front=Front(
+        path="/v1/responses",
+        fields=frozenset(shapes.Body.__struct_fields__),
+        own_headers=("openai-", "x-codex-"),
+        decode_request=request_in.decode_request,
+        encode_error=openai_family.encode_error,
+        encode_models=openai_family.encode_models,
+        strip_state=passthrough.strip_state,
+        relay=passthrough.ResponsesRelay,
+    ),
+)

@@ -1,0 +1,72 @@
+"""Blocks, as the output items of a response."""
+
+import re
+
+import msgspec
+
+from tailrace_streams import jsontext
+from tailrace_streams.blocks import Reasoning, Refusal, Text, ToolCall
+from tailrace_streams.events import Usage
+from tailrace_wires import envelope, fields, openai_family
+from tailrace_wires.wire import Json
+
+RESPONSE_PREFIX = "resp_"
+_CALL_PREFIXES = {"function": "fc", "custom": "ctc", "search": "ts"}
+_OUR_ITEM = re.compile(r"[a-z]+_(tr[0-9a-f]{28})[0-9a-f]+")
+
+
+def item_id(block: Text | Refusal | Reasoning | ToolCall, response_id: str, position: int) -> str:
+    """An item's id holds its response's, so a reference to it needs no index of items."""
+    prefix = (
+        _CALL_PREFIXES[block.kind] if isinstance(block, ToolCall) else "rs" if isinstance(block, Reasoning) else "msg"
+    )
+    return f"{prefix}_{response_id.removeprefix(RESPONSE_PREFIX)}{position:x}"
+
+
+def response_of(item: str) -> str | None:
+    match = _OUR_ITEM.fullmatch(item)
+    return RESPONSE_PREFIX + match[1] if match else None
+
+
+def message(identifier: str, parts: list[Json], phase: str | None, status: str) -> Json:
+    return fields.given(id=identifier, type="message", status=status, role="assistant", content=parts, phase=phase)
+
+
+def part(block: Text | Refusal) -> Json:
+    if isinstance(block, Refusal):
+        return {"type": "refusal", "refusal": block.text}
+    cited = [{"type": "url_citation", **openai_family.url_citation(c, 0, len(block.text))} for c in block.citations]
+    logprobs = openai_family.encode_logprobs(block.logprobs)
+    return {"type": "output_text", "text": block.text, "annotations": cited, "logprobs": logprobs}
+
+
+def reasoning(identifier: str, block: Reasoning) -> Json:
+    summary = [{"type": "summary_text", "text": block.text}] if block.text else []
+    sealed = envelope.seal(block.state) if block.state else None
+    return fields.given(id=identifier, type="reasoning", summary=summary, encrypted_content=sealed)
+
+
+def call(identifier: str, block: ToolCall, status: str) -> Json:
+    item: Json = {"id": identifier, "status": status, "call_id": block.id}
+    if block.kind == "search":
+        arguments = msgspec.Raw(jsontext.one_line(block.arguments.encode()) or b"{}")
+        return item | {"type": "tool_search_call", "execution": "client", "arguments": arguments}
+    item |= fields.given(name=block.name, namespace=block.namespace)
+    if block.kind == "custom":
+        return item | {"type": "custom_tool_call", "input": openai_family.unwrap_input(block)}
+    return item | {"type": "function_call", "arguments": block.arguments}
+
+
+def usage(counts: Usage) -> Json:
+    """Codex retries a response whose usage lacks the total or the details."""
+    input_, output = counts.input or 0, counts.output or 0
+    return {
+        "input_tokens": input_,
+        "input_tokens_details": {
+            "cached_tokens": counts.cache_read or 0,
+            "cache_write_tokens": counts.cache_write or 0,
+        },
+        "output_tokens": output,
+        "output_tokens_details": {"reasoning_tokens": counts.reasoning or 0},
+        "total_tokens": input_ + output,
+    }

@@ -1,0 +1,80 @@
+"""The little that is done to Responses traffic that is not translated."""
+
+import re
+from collections.abc import Callable
+
+from tailrace_streams import ids, jsontext, sse
+from tailrace_streams.faults import Fault
+from tailrace_wires.dialect import Dialect
+from tailrace_wires.encoder import named_event
+from tailrace_wires.responses.items import RESPONSE_PREFIX
+from tailrace_wires.responses.reply_out import failure_fields
+from tailrace_wires.shape import objects
+from tailrace_wires.wire import Json, Relay
+
+_NUMBER_KEY = b'"sequence_number":'
+_NUMBER = re.compile(rb'("sequence_number": ?)(\d{1,18})')
+
+
+class ResponsesRelay(Relay):
+    """Events of ours take their place in the upstream's numbering, and shift what follows."""
+
+    def __init__(self) -> None:
+        self._opening = b""
+        self._next = 0
+        self._added = 0
+        self._last = b""
+
+    def forward(self, frames: bytes) -> bytes:
+        if self._added:
+            frames = _NUMBER.sub(lambda found: b"%s%d" % (found[1], int(found[2]) + self._added), frames)
+        if found := _NUMBER.match(frames, max(frames.rfind(_NUMBER_KEY), 0)):
+            self._next = int(found[2]) + 1
+        if not self._opening and b"response.created" in frames:
+            self._opening = frames
+        self._last = frames
+        return frames
+
+    def keepalive(self) -> bytes:
+        # Codex's idle timer ignores comments, but no event may come before the upstream's first.
+        return self._event("response.in_progress", response=self._response()) if self._opening else super().keepalive()
+
+    def fail(self, fault: Fault, *, reported: bool) -> bytes:
+        if reported and b'"response.failed"' in self._last:
+            return b""
+        response = self._response()
+        opening = b"" if self._opening or reported else self._event("response.created", response=response)
+        event, error = failure_fields(fault)
+        told = b"" if reported else self._event("error", **event)
+        return opening + told + self._event("response.failed", response=response | {"status": "failed", "error": error})
+
+    def _event(self, kind: str, **members: object) -> bytes:
+        self._next, self._added = self._next + 1, self._added + 1
+        return named_event(kind, **members, sequence_number=self._next - 1)
+
+    def _response(self) -> Json:
+        for _, data in sse.parse(self._opening):
+            try:
+                return dict(jsontext.members(jsontext.one_line(jsontext.members(data)["response"])))
+            except (KeyError, ValueError):
+                continue
+        return {"id": ids.mint(RESPONSE_PREFIX), "object": "response", "status": "in_progress", "output": []}
+
+
+def strip_state(body: Json, picks: Callable[[str], bool], dialect: Dialect) -> bool:
+    items = objects(body.get("input"))
+    kept = [item for item in items if not (item.get("type") == "reasoning" and _is_picked(item, picks))]
+    if len(kept) == len(items):
+        return False
+    for item in kept:
+        # OpenAI would look for the reasoning that led to an item with an id.
+        if item.get("type") in ("message", "function_call", "custom_tool_call"):
+            item.pop("id", None)
+    body["input"] = kept
+    return True
+
+
+def _is_picked(item: Json, picks: Callable[[str], bool]) -> bool:
+    """Reasoning of ours without state goes too: the provider would look for its id in vain."""
+    slot = item.get("encrypted_content")
+    return picks(str(slot)) if slot else str(item.get("id")).startswith("rs_tr")

@@ -1,0 +1,295 @@
+"""A Responses upstream's reply, into events.
+
+The same text may come as deltas, in a done event, in a done item and in the terminal document, or in only one of
+them. Each part counts what it has delivered, so that all of it goes out, once.
+"""
+
+from collections import Counter
+
+import msgspec
+from attrs import Factory, define
+
+from tailrace_streams import jsontext
+from tailrace_streams.blocks import Citation, Reasoning, ReasoningState, Refusal, Text, ToolCall
+from tailrace_streams.events import Annotation, Delta, FinishReason, Usage
+from tailrace_streams.faults import bad_reply
+from tailrace_wires import fields, openai_family, usage
+from tailrace_wires.decoder import Decoder
+from tailrace_wires.replies import nameless_call
+from tailrace_wires.responses import calls, shapes
+
+_EVENT = msgspec.json.Decoder(shapes.StreamEvent, strict=False)
+_RESPONSE = msgspec.json.Decoder(shapes.Response, strict=False)
+_CALLS = ("function_call", "custom_tool_call")
+_TERMINALS = ("response.completed", "response.incomplete", "response.failed", "response.cancelled", "response.done")
+_INCOMPLETE: dict[str | None, FinishReason] = {"max_output_tokens": "length", "content_filter": "filter"}
+_CHANNELS = {
+    "output_text": "text",
+    "refusal": "refusal",
+    "reasoning_summary_text": "summary",
+    "reasoning_text": "thought",
+    "reasoning": "thought",
+}
+_PROSE = {f"response.{name}.{step}": channel for name, channel in _CHANNELS.items() for step in ("delta", "done")}
+_NO_DETAILS = shapes.TokenDetails()
+
+
+@define
+class _Part:
+    block: int
+    delivered: int = 0
+    closed: bool = False
+
+
+@define
+class _Item:
+    """Any output item but a call. Ids may change from event to event, so it is known by its position."""
+
+    type: str
+    id: str | None = None
+    phase: str | None = None
+    parts: dict[tuple[str, int], _Part] = Factory(dict)
+    thought: int | None = None
+    closed: bool = False
+
+
+class ResponsesDecoder(Decoder):
+    def _prepare(self) -> None:
+        self._items: dict[int, _Item] = {}
+        self._calls: list[calls.Call] = []
+        self._announced: dict[int, calls.Call] = {}
+        self._positions: dict[str | None, int] = {}
+        self._latest = -1
+
+    def _event(self, data: bytes) -> None:
+        event = jsontext.decode(_EVENT, data)
+        kind = event.type
+        position = self._position(event) if event.output_index is None else event.output_index
+        if channel := _PROSE.get(kind):
+            self._prose(event, channel, position)
+        elif kind == "response.function_call_arguments.delta":
+            if (call := self._announced.get(position)) and not call.closed and isinstance(event.delta, str):
+                self._add_arguments(call, event.delta)
+        elif kind == "response.function_call_arguments.done":
+            if (call := self._announced.get(position)) and not call.closed:
+                self._complete_arguments(call, fields.arguments_text(event.arguments))
+        elif kind == "response.content_part.done" and event.part and event.part.type != "reasoning_text":
+            self._whole_part(self._item(position, "message"), event.content_index, event.part)
+        elif kind == "response.output_item.added" and event.item:
+            self._announce(event.item, position)
+        elif kind == "response.output_item.done" and event.item:
+            self._complete(event.item, position)
+        elif kind == "error" or event.error:
+            self._report(data)
+        elif response := event.response:
+            self._start(response.id, response.model, response.service_tier)
+            if kind in _TERMINALS:
+                self._conclude(response, response.status or kind.removeprefix("response."))
+
+    def _document(self, body: bytes) -> None:
+        response = jsontext.decode(_RESPONSE, body)
+        if response.output is None and not response.error:
+            raise bad_reply("the upstream's reply is not a response")
+        self._start(response.id, response.model, response.service_tier)
+        self._conclude(response, response.status or "completed")
+
+    def _position(self, event: shapes.StreamEvent) -> int:
+        """For servers that leave out `output_index`."""
+        if event.type == "response.output_item.added":
+            return self._latest + 1
+        return self._positions.get(event.item.id if event.item else event.item_id, max(self._latest, 0))
+
+    def _item(self, position: int, kind: str, name: str | None = None) -> _Item:
+        item = self._items.get(position)
+        if item is None or item.type != kind:
+            if item:
+                self._items[-len(self._items) - 1] = item  # displaced, but still to be closed and counted
+            item = self._items[position] = _Item(kind)
+            if kind not in ("message", "reasoning"):
+                self._unportable(kind, name)
+        return item
+
+    def _announce(self, entry: shapes.Item, position: int) -> None:
+        self._latest = position
+        if entry.id:
+            self._positions[entry.id] = position
+        if entry.type not in _CALLS:
+            item = self._item(position, entry.type or "message", entry.name)
+            item.id, item.phase = entry.id, entry.phase
+        elif entry.name:
+            self._announced[position] = call = self._new_call(entry, position)
+            if entry.type == "function_call" and entry.arguments != "{}":
+                self._add_arguments(call, fields.arguments_text(entry.arguments))
+
+    def _complete(self, entry: shapes.Item, position: int) -> None:
+        if entry.type in _CALLS:
+            self._complete_call(entry, position)
+        else:
+            self._complete_item(self._item(position, entry.type or "message", entry.name), entry)
+
+    def _prose(self, event: shapes.StreamEvent, channel: str, position: int) -> None:
+        item = self._item(position, "message" if channel in ("text", "refusal") else "reasoning")
+        key = channel, event.summary_index if channel == "summary" else event.content_index
+        if isinstance(event.delta, str):
+            self._say(item, key, event.delta, event.logprobs)
+        else:
+            self._say_rest(item, key, event.text or event.refusal, event.logprobs)
+
+    def _say(
+        self, item: _Item, key: tuple[str, int], text: str, logprobs: list[openai_family.TokenLogprob] | None
+    ) -> None:
+        if not text or item.closed:
+            return
+        part = item.parts.get(key) or self._new_part(item, key)
+        if part.closed:
+            return
+        if logprobs and key[0] == "text":
+            self._events.append(Annotation(part.block, logprobs=openai_family.decode_logprobs(logprobs)))
+        part.delivered += len(text)
+        self._events.append(Delta(part.block, text))
+
+    def _say_rest(
+        self,
+        item: _Item,
+        key: tuple[str, int],
+        text: str | None,
+        logprobs: list[openai_family.TokenLogprob] | None = None,
+    ) -> None:
+        part = item.parts.get(key)
+        self._say(item, key, (text or "")[part.delivered if part else 0 :], None if part else logprobs)
+
+    def _new_part(self, item: _Item, key: tuple[str, int]) -> _Part:
+        if item.type == "message":
+            block = self._open(Text(phase=item.phase) if key[0] == "text" else Refusal())
+        elif item.thought is None:
+            block = item.thought = self._open(Reasoning())
+        else:
+            block = item.thought
+            self._events.append(Delta(block, "\n\n"))
+        part = item.parts[key] = _Part(block)
+        return part
+
+    def _whole_part(self, item: _Item, number: int, whole: shapes.Part) -> None:
+        key = "refusal" if whole.type == "refusal" else "text", number
+        if whole.type not in ("output_text", "text", "refusal"):
+            self._losses.drop(f"response.assistant.{whole.type}")
+            return
+        self._say_rest(item, key, whole.text or whole.refusal, whole.logprobs)
+        if (part := item.parts.get(key)) is None or part.closed:
+            return
+        cited = []
+        for source in whole.annotations or ():
+            if source.url:
+                cited.append(Citation(source.url, source.title or "", source.start_index, source.end_index))
+            else:
+                self._losses.drop(f"citations.{source.type}")
+        if cited and key[0] == "text":
+            self._events.append(Annotation(part.block, cited))
+        part.closed = True
+        self._stop(part.block)
+
+    def _complete_item(self, item: _Item, entry: shapes.Item) -> None:
+        if item.closed:
+            return
+        item.id, item.phase, state = entry.id, entry.phase or item.phase, None
+        if item.type == "message":
+            content = [shapes.Part("output_text", entry.content)] if isinstance(entry.content, str) else entry.content
+            for number, whole in enumerate(content or ()):
+                self._whole_part(item, number, whole)
+        elif item.type == "reasoning":
+            native = shapes.State.of(entry)
+            for channel, thoughts in (("summary", native.summary), ("thought", native.content or [])):
+                for number, thought in enumerate(thoughts):
+                    self._say_rest(item, (channel, number), thought.text)
+            if native.encrypted_content or native.content:
+                state = ReasoningState(shapes.WIRE_NAME, jsontext.encode(native), signed=bool(native.encrypted_content))
+        self._close(item, state)
+
+    def _close(self, item: _Item, state: ReasoningState | None = None) -> None:
+        if item.closed:
+            return
+        item.closed = True
+        if item.thought is not None or state:
+            self._stop(self._open(Reasoning()) if item.thought is None else item.thought, state)
+            return
+        for part in item.parts.values():
+            if not part.closed:
+                self._stop(part.block)
+
+    def _new_call(self, entry: shapes.Item, position: int) -> calls.Call:
+        call = calls.Call(self._open(ToolCall(calls.identity(entry, position), entry.name or "")), entry, position)
+        self._calls.append(call)
+        return call
+
+    def _add_arguments(self, call: calls.Call, text: str) -> None:
+        if text:
+            call.pieces.append(text)
+            self._events.append(Delta(call.block, text))
+
+    def _complete_arguments(self, call: calls.Call, whole: str) -> None:
+        if whole.startswith(sent := "".join(call.pieces)):
+            self._add_arguments(call, whole[len(sent) :])
+
+    def _complete_call(self, entry: shapes.Item, position: int) -> None:
+        if not entry.name:
+            if position not in self._announced:
+                raise nameless_call()
+            entry.name = self._announced[position].entry.name
+        custom = entry.type == "custom_tool_call"
+        arguments = openai_family.wrap_input(entry.input or "") if custom else fields.arguments_text(entry.arguments)
+        call = calls.find(self._calls, entry, arguments, position) or self._new_call(entry, position)
+        if not call.closed:
+            self._complete_arguments(call, arguments)
+            call.entry.call_id, call.entry.id = call.entry.call_id or entry.call_id, call.entry.id or entry.id
+            call.closed = True
+            self._stop(call.block)
+
+    def _conclude(self, response: shapes.Response, status: str) -> None:
+        if response.usage:
+            self._count(_usage(response.usage))
+        if response.error or status == "failed":
+            self._report(jsontext.encode({"error": response.error or "the upstream's response failed"}))
+            return
+        self._sweep(response.output or [])
+        for item in self._items.values():
+            self._close(item)
+        for call in self._calls:
+            if not call.closed:
+                self._stop(call.block)
+        reason = response.incomplete_details.reason if response.incomplete_details else None
+        if status == "cancelled":
+            self._finish("cancelled")
+        elif reason or status not in ("completed", "done"):
+            self._finish(_INCOMPLETE.get(reason, "incomplete"))
+        else:
+            self._finish("tool_calls" if self._calls else "stop")
+
+    def _sweep(self, output: list[shapes.Item]) -> None:
+        """Take from the terminal document what the events left out. Its positions need not be theirs."""
+        streamed: dict[str, list[_Item]] = {}
+        for item in self._items.values():
+            streamed.setdefault(item.type, []).append(item)
+        by_id = {item.id: item for item in self._items.values() if item.id}
+        seen: Counter[str] = Counter()
+        for position, entry in enumerate(output):
+            kind = entry.type or "message"
+            if kind in _CALLS:
+                self._complete_call(entry, position)
+                continue
+            alike = streamed.get(kind, [])[seen[kind] : seen[kind] + 1]
+            seen[kind] += 1
+            known = by_id.get(entry.id or "") or next(iter(alike), None)
+            self._complete_item(known or self._item(-len(self._items) - 1, kind, entry.name), entry)
+
+
+def _usage(counts: shapes.TokenUsage) -> Usage:
+    inputs, outputs = counts.input_tokens_details or _NO_DETAILS, counts.output_tokens_details or _NO_DETAILS
+    found = Usage(
+        input=counts.input_tokens,
+        output=counts.output_tokens,
+        cache_read=inputs.cached_tokens,
+        cache_write=inputs.cache_write_tokens,
+        reasoning=outputs.reasoning_tokens,
+        cost=usage.reported_cost(counts.cost, counts.cost_in_usd_ticks),
+    )
+    return usage.tally(found, total=counts.total_tokens)

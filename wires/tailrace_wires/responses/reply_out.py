@@ -1,0 +1,250 @@
+"""Events, as a Responses client's reply."""
+
+import math
+import time
+from collections.abc import Iterable
+
+from attrs import Factory, define
+
+from tailrace_streams import ids, jsontext
+from tailrace_streams.blocks import Reasoning, Refusal, Text, ToolCall, Unportable
+from tailrace_streams.events import Annotation, BlockStart, BlockStop, Delta, Event, Failure, Finish, TurnStart, Usage
+from tailrace_streams.faults import Fault
+from tailrace_streams.fold import Draft, Reply
+from tailrace_wires import openai_family
+from tailrace_wires.encoder import UNFINISHED_CALL, Encoder, OneAtATime, named_event
+from tailrace_wires.responses import items
+from tailrace_wires.wire import Json
+
+_INCOMPLETE = {"length": "max_output_tokens", "filter": "content_filter", "refusal": "content_filter"}
+
+
+def failure_fields(fault: Fault) -> tuple[Json, Json]:
+    """The members of an `error` event, and the `error` of a failed response."""
+    error = openai_family.error_object(fault)
+    if fault.kind == "rate_limit":
+        error["message"] += f" Please try again in {math.ceil(fault.retry_after or 2)}s."  # Codex reads the wait here
+    flat = {"code": error["code"] or error["type"], "message": error["message"]}
+    return flat | {"param": fault.param, "error": error}, flat  # the SDK reads the flat form, Codex the nested one
+
+
+@define
+class _Message:
+    """Consecutive text blocks are the parts of one message, which stays open until something else comes."""
+
+    id: str
+    phase: str | None
+    parts: list[Json] = Factory(list)
+
+
+class ResponsesEncoder(Encoder):
+    def __init__(self, model: str, echo: Json) -> None:
+        super().__init__(model)
+        self._id = ids.mint(items.RESPONSE_PREFIX)
+        self._response: Json = {"id": self._id, "object": "response", "created_at": int(time.time()), "model": model}
+        self._response |= {"status": "in_progress", "error": None, "incomplete_details": None, "usage": None, **echo}
+        self._sequence = OneAtATime()
+        self._out: list[bytes] = []
+        self._number = 0
+        self._output: list[Json] = []
+        self._message: _Message | None = None
+        self._draft = Draft(Unportable(""), stopped=True)
+        self._source = -1
+        self._place: Json = {}
+        """The members that tie an event to the open item or part."""
+        self._delta_start: bytes | None = None
+        self._logprobs_sent = 0
+
+    def encode(self, events: Iterable[Event]) -> bytes:
+        out = self._out
+        for event in self._sequence.order(events):
+            if type(event) is not Delta:
+                self._step(event)
+                continue
+            draft = self._draft
+            if self._delta_start is None or len(draft.logprobs) > self._logprobs_sent:
+                self._unusual_delta(event.text)
+            else:
+                out.append(
+                    b'%s%s,"sequence_number":%d}\n\n' % (self._delta_start, jsontext.encode(event.text), self._number)
+                )
+                self._number += 1
+            draft.pieces.append(event.text)
+        return self._drain()
+
+    def keepalive(self) -> bytes:
+        if self.opened:
+            self._snapshot("in_progress")
+        self._step(TurnStart())
+        return self._drain()
+
+    def memento(self) -> tuple[str, bytes] | None:
+        finished = self._response["status"] in ("completed", "incomplete")
+        return (self._id, jsontext.encode(self._output)) if finished and self._response["store"] else None
+
+    def whole(self, reply: Reply) -> bytes:
+        if reply.unfinished_calls:
+            self.losses.drop("function_call.arguments")
+        self._set_outcome(reply.finish)
+        status = self._message_status()
+        for block in reply.blocks:
+            if isinstance(block, Unportable):
+                continue
+            identifier = items.item_id(block, self._id, len(self._output))
+            phase = block.phase if isinstance(block, Text) else None
+            if isinstance(block, Reasoning):
+                self._output.append(items.reasoning(identifier, block))
+            elif isinstance(block, ToolCall):
+                self._output.append(items.call(identifier, block, "completed"))
+            elif self._output and self._output[-1]["type"] == "message" and self._output[-1].get("phase") == phase:
+                self._output[-1]["content"].append(items.part(block))
+            else:
+                self._output.append(items.message(identifier, [items.part(block)], phase, status))
+        rest = {"output": self._output, "service_tier": reply.start.service_tier}
+        return jsontext.encode(self._response | rest | {"usage": reply.usage and items.usage(reply.usage)})
+
+    def _step(self, event: Event) -> None:
+        match event:
+            case TurnStart() if not self.opened:
+                self.opened = True
+                self._response["service_tier"] = event.service_tier
+                self._snapshot("created")
+                self._snapshot("in_progress")
+            case BlockStart() if not isinstance(event.block, Unportable):
+                self._draft, self._source, self._logprobs_sent = Draft(event.block), event.index, 0
+                self._start(event.block)
+            case BlockStop() if event.index == self._source:
+                self._draft.state = event.state
+                self._stop()
+            case Annotation() if event.index == self._source and not self._draft.stopped:
+                self._draft.citations += event.citations
+                self._draft.logprobs += event.logprobs
+            case Annotation():
+                self.losses.drop("citations")
+            case Usage():
+                self._response["usage"] = items.usage(event)
+            case Finish() if self._draft.stopped:
+                self._set_outcome(event)
+                self._end("completed" if self._response["status"] == "completed" else "incomplete")
+            case Finish():
+                self._fail(UNFINISHED_CALL)
+            case Failure():
+                self._fail(event.fault)
+
+    def _start(self, block: Text | Refusal | Reasoning | ToolCall) -> None:
+        phase = block.phase if isinstance(block, Text) else None
+        if self._message and not (isinstance(block, Text | Refusal) and phase == self._message.phase):
+            self._close_message("completed")
+        identifier = self._message.id if self._message else items.item_id(block, self._id, len(self._output))
+        self._place = {"item_id": identifier, "output_index": len(self._output)}
+        self._delta_start = None
+        if isinstance(block, Reasoning):
+            self._add(items.reasoning(identifier, block) | {"status": "in_progress"})
+        elif isinstance(block, ToolCall):
+            self._add(items.call(identifier, block, "in_progress"))
+            if block.kind == "function":
+                self._expect_deltas("function_call_arguments")
+        else:
+            if self._message is None:
+                self._message = _Message(identifier, phase)
+                self._add(items.message(identifier, [], phase, "in_progress"))
+            self._place["content_index"] = len(self._message.parts)
+            self._emit("content_part.added", part=items.part(block))
+            self._expect_deltas(*(("refusal",) if isinstance(block, Refusal) else ("output_text", b'"logprobs":[],')))
+
+    def _expect_deltas(self, kind: str, members: bytes = b"") -> None:
+        opening = named_event(f"response.{kind}.delta", **self._place).removesuffix(b"}\n\n")
+        self._delta_start = b'%s,%s"delta":' % (opening, members)
+
+    def _unusual_delta(self, text: str) -> None:
+        """One with log probabilities, or the first of a summary. A free-form call's wait until it can be unwrapped."""
+        draft = self._draft
+        if isinstance(draft.opening, Text):
+            logprobs = openai_family.encode_logprobs(draft.logprobs[self._logprobs_sent :])
+            self._logprobs_sent = len(draft.logprobs)
+            self._emit("output_text.delta", delta=text, logprobs=logprobs)
+        elif isinstance(draft.opening, Reasoning):
+            self._place["summary_index"] = 0
+            self._emit("reasoning_summary_part.added", part={"type": "summary_text", "text": ""})
+            self._emit("reasoning_summary_text.delta", delta=text)
+            self._expect_deltas("reasoning_summary_text")
+
+    def _stop(self) -> None:
+        self._draft.stopped = True
+        match block := self._draft.block():
+            case Reasoning():
+                item = items.reasoning(self._place["item_id"], block)
+                if self._draft.pieces:
+                    self._emit("reasoning_summary_text.done", text=block.text)
+                    self._emit("reasoning_summary_part.done", part={"type": "summary_text", "text": block.text})
+                self._done(item)
+            case ToolCall():
+                item = items.call(self._place["item_id"], block, "completed")
+                if block.kind == "custom":
+                    self._emit("custom_tool_call_input.delta", delta=item["input"])
+                    self._emit("custom_tool_call_input.done", input=item["input"])
+                elif block.kind == "function":
+                    self._emit("function_call_arguments.done", name=block.name, arguments=block.arguments)
+                self._done(item)
+            case Text() | Refusal() if self._message:
+                self._message.parts.append(part := items.part(block))
+                for number, annotation in enumerate(part.get("annotations", ())):
+                    self._emit("output_text.annotation.added", annotation_index=number, annotation=annotation)
+                if isinstance(block, Text):
+                    self._emit("output_text.done", text=block.text, logprobs=part["logprobs"])
+                else:
+                    self._emit("refusal.done", refusal=block.text)
+                self._emit("content_part.done", part=part)
+
+    def _close_message(self, status: str) -> None:
+        if message := self._message:
+            self._message = None
+            self._done(items.message(message.id, message.parts, message.phase, status))
+
+    def _add(self, item: Json) -> None:
+        self._write("response.output_item.added", output_index=len(self._output), item=item)
+
+    def _done(self, item: Json) -> None:
+        self._write("response.output_item.done", output_index=len(self._output), item=item)
+        self._output.append(item)
+
+    def _set_outcome(self, finish: Finish) -> None:
+        if finish.reason in ("stop", "tool_calls"):
+            self._response |= {"status": "completed", "completed_at": int(time.time())}
+        elif reason := _INCOMPLETE.get(finish.reason):
+            self._response |= {"status": "incomplete", "incomplete_details": {"reason": reason}}
+        else:
+            self._response["status"] = "cancelled" if finish.reason == "cancelled" else "incomplete"
+
+    def _message_status(self) -> str:
+        return "completed" if self._response["status"] == "completed" else "incomplete"
+
+    def _fail(self, fault: Fault) -> None:
+        self._step(TurnStart())
+        if not self._draft.stopped and not isinstance(self._draft.opening, ToolCall):
+            self._stop()
+        self._close_message("incomplete")
+        event, error = failure_fields(fault)
+        self._write("error", **event)
+        self._response |= {"status": "failed", "error": error}
+        self._end("failed")
+
+    def _end(self, terminal: str) -> None:
+        self._close_message(self._message_status())
+        self._out.append(self._warnings())
+        self._snapshot(terminal, self._output)
+
+    def _snapshot(self, name: str, output: Iterable[Json] = ()) -> None:
+        self._write(f"response.{name}", response=self._response | {"output": output})
+
+    def _emit(self, name: str, /, **members: object) -> None:
+        self._write(f"response.{name}", **self._place, **members)
+
+    def _write(self, kind: str, /, **members: object) -> None:
+        self._out.append(named_event(kind, **members, sequence_number=self._number))
+        self._number += 1
+
+    def _drain(self) -> bytes:
+        data = b"".join(self._out)
+        self._out.clear()
+        return data

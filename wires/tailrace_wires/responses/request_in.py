@@ -1,0 +1,256 @@
+"""A Responses client's request, into the IR. References to stored responses have been expanded by now."""
+
+from typing import Literal
+
+import msgspec
+
+from tailrace_streams import jsontext
+from tailrace_streams.blocks import Block, Media, Reasoning, Text, ToolCall, ToolResult
+from tailrace_streams.faults import bad_request
+from tailrace_streams.losses import Losses
+from tailrace_streams.request import OutputFormat, Request, Tool, ToolChoice, Turn
+from tailrace_wires import envelope, fields, media, openai_family
+from tailrace_wires.responses import shapes
+from tailrace_wires.responses.history import unknown_item
+from tailrace_wires.responses.reply_out import ResponsesEncoder
+from tailrace_wires.wire import Json
+
+_Choice = Literal["auto", "none", "required"] | shapes.Tool
+_BODY = msgspec.json.Decoder(shapes.Body)
+_TOOLS = msgspec.json.Decoder(list[shapes.Tool])
+_CHOICE: msgspec.json.Decoder[_Choice] = msgspec.json.Decoder(_Choice)
+_TEXT = msgspec.json.Decoder(shapes.TextOptions)
+_LOGPROBS = "message.output_text.logprobs"
+
+
+def decode_request(data: bytes, losses: Losses) -> tuple[Request, ResponsesEncoder]:
+    body = jsontext.decode_request(_BODY, data)
+    _refuse_or_report(body, losses)
+    history = _History(losses)
+    if jsontext.is_given(body.tools):
+        history.declare(jsontext.decode_request(_TOOLS, body.tools, "tools"), "tools")
+    history.read(body)
+    tools, choice = _choose(body.tool_choice, history.tools)
+    text = jsontext.decode_request(_TEXT, body.text, "text") if jsontext.is_given(body.text) else shapes.TextOptions()
+    reasoning = body.reasoning or shapes.ReasoningOptions()
+    request = Request(
+        body.model,
+        history.turns,
+        tools=tools,
+        tool_choice=fields.check_choice(choice, tools),
+        parallel_calls=body.parallel_tool_calls,
+        max_output=fields.output_cap(body.max_completion_tokens or body.max_tokens, body.max_output_tokens),
+        temperature=body.temperature,
+        top_p=body.top_p,
+        logprobs=body.top_logprobs or (0 if _LOGPROBS in (body.include or ()) else None),
+        thinking=openai_family.thinking_of(reasoning.effort, reasoning.summary),
+        output_format=_output_format(text.format),
+        verbosity=text.verbosity,
+        user=body.user or body.safety_identifier,
+        metadata=openai_family.string_metadata(body.metadata, losses),
+        cache_key=body.prompt_cache_key,
+        service_tier=body.service_tier,
+        stream=bool(body.stream),
+    )
+    return request, ResponsesEncoder(body.model, _echo(body))
+
+
+def _refuse_or_report(body: shapes.Body, losses: Losses) -> None:
+    for name in ("background", "conversation", "prompt"):
+        if getattr(body, name):
+            raise bad_request(f"{name} needs OpenAI's own storage, and cannot be translated", param=name)
+    if body.input is None:
+        raise fields.missing("input")
+    fields.drop_set(
+        losses,
+        include=set(body.include or ()) - {_LOGPROBS, "reasoning.encrypted_content"} or None,
+        truncation=body.truncation if body.truncation == "auto" else None,
+        max_tool_calls=body.max_tool_calls,
+    )
+
+
+def _echo(body: shapes.Body) -> Json:
+    """The parameters that a response repeats."""
+
+    def unparsed(value: msgspec.Raw, default: object) -> object:
+        return msgspec.Raw(jsontext.one_line(value)) if jsontext.is_given(value) else default
+
+    names = ("instructions", "max_output_tokens", "temperature", "top_p", "previous_response_id", "reasoning")
+    return {name: getattr(body, name) for name in names} | fields.given(
+        tools=unparsed(body.tools, []),
+        tool_choice=unparsed(body.tool_choice, "auto"),
+        text=unparsed(body.text, {"format": {"type": "text"}}),
+        parallel_tool_calls=body.parallel_tool_calls is not False,
+        store=body.store is not False,
+        metadata=body.metadata or {},
+        user=body.user,
+        prompt_cache_key=body.prompt_cache_key,
+        top_logprobs=body.top_logprobs,
+    )
+
+
+class _History:
+    def __init__(self, losses: Losses) -> None:
+        self._losses = losses
+        self.turns: list[Turn] = []
+        self.tools: list[Tool] = []
+        self._reply: list[Block] | None = None
+        """The blocks of the assistant turn that consecutive items are joining."""
+
+    def read(self, body: shapes.Body) -> None:
+        if body.instructions:
+            self.turns.append(Turn("system", body.instructions))
+        if isinstance(body.input, str):
+            self.turns.append(Turn("user", body.input))
+            return
+        for position, item in enumerate(body.input or ()):
+            path = f"input[{position}]"
+            if blocks := self._said(item, path):
+                if self._reply is None:
+                    self._reply = []
+                    self.turns.append(Turn("assistant", self._reply))
+                self._reply += blocks
+            elif turn := self._heard(item, path):
+                self._reply = None
+                self.turns.append(turn)
+
+    def _said(self, item: shapes.Item, path: str) -> list[Block]:
+        """The blocks of an item that the model produced."""
+        match item.type:
+            case "function_call" | "custom_tool_call":
+                if not item.name:
+                    raise fields.missing(f"{path}.name")
+                if item.type == "custom_tool_call":
+                    arguments = openai_family.wrap_input(item.input or "")
+                    return [ToolCall(item.call_id or "", item.name, arguments, "custom", item.namespace)]
+                arguments = fields.arguments_text(item.arguments)
+                return [ToolCall(item.call_id or "", item.name, arguments, "function", item.namespace, None, item.id)]
+            case "message" | None if item.role == "assistant":
+                parts = self._parts(item.content, f"{path}.content") or [Text()]
+                return [Text(part.text, None, item.phase) if isinstance(part, Text) else part for part in parts]
+            case "reasoning":
+                native = shapes.State.of(item)
+                slot = item.encrypted_content or ("plain" if native.content else None)
+                text = "\n\n".join(thought.text for thought in (*native.summary, *(native.content or ())))
+                return [Reasoning(text, envelope.state_in(slot, shapes.WIRE_NAME, native, self._losses))]
+            case "tool_search_call" if item.execution == "client":
+                return [
+                    ToolCall(item.call_id or "", shapes.SEARCH_TOOL, fields.arguments_text(item.arguments), "search")
+                ]
+        return []
+
+    def _heard(self, item: shapes.Item, path: str) -> Turn | None:
+        match item.type:
+            case "function_call_output" | "custom_tool_call_output":
+                output = fields.arguments_text(item.output) if isinstance(item.output, dict) else item.output
+                return Turn(
+                    "user", [ToolResult(item.call_id or "", self._parts(output, f"{path}.output"), False, item.name)]
+                )
+            case "message" | None if item.role:
+                return Turn(item.role, self._parts(item.content, f"{path}.content"))
+            case "item_reference" | None if item.id:
+                raise unknown_item(item.id)
+            case "message" | None:
+                raise fields.missing(f"{path}.role")
+            case "additional_tools":
+                self.declare(item.tools or [], f"{path}.tools")
+            case "tool_search_output":
+                known = len(self.tools)
+                self.declare(item.tools or [], f"{path}.tools", found=True)
+                if item.execution == "client":
+                    names = ", ".join(tool.name for tool in self.tools[known:])
+                    said = f"These tools are now available: {names}" if names else "No tools were found."
+                    return Turn("user", [ToolResult(item.call_id or "", [Text(said)])])
+            case "agent_message":
+                sender = Text(
+                    f"Message from the agent {item.author}:" if item.author else "Message from another agent:"
+                )
+                return Turn("user", [sender, *self._parts(item.content, f"{path}.content")])
+            case "compaction_trigger":
+                raise bad_request(f"{path}: compaction is OpenAI's own; give the provider another name in the client")
+            case _:
+                self._losses.drop(f"input.{item.type}")
+        return None
+
+    def _parts(self, content: str | list[shapes.Part] | None, path: str) -> list[Text | Media]:
+        if isinstance(content, str):
+            return [Text(content)]
+        return [block for n, part in enumerate(content or ()) if (block := self._part(part, path, n))]
+
+    def _part(self, part: shapes.Part, path: str, number: int) -> Text | Media | None:
+        match part.type:
+            case "input_text" | "output_text" | "text" if part.text is not None:
+                return Text(part.text)
+            case "refusal" | "encrypted_content":
+                # Through tailrace nothing was ever encrypted: the part holds what the sending model wrote.
+                return Text(part.refusal or part.encrypted_content or "")
+            case "input_image" if part.image_url:
+                return media.from_url("image", part.image_url, part.detail)
+            case "input_image" if part.file_id:
+                return Media("image", file_id=part.file_id, detail=part.detail)
+            case "input_audio" if part.input_audio and "data" in part.input_audio:
+                return Media("audio", f"audio/{part.input_audio.get('format', 'wav')}", part.input_audio["data"])
+            case "input_file":
+                file = media.from_file(part.file_data, part.filename, part.file_id, part.file_url)
+                if file.data and not file.media_type:
+                    self._losses.drop("input_file.file_data")
+                    file.data = None
+                return file if file.data or file.file_id or file.url else None
+            case "input_text" | "output_text" | "input_image" | "":
+                needed = {"input_image": "image_url", "": "type"}.get(part.type, "text")
+                raise fields.missing(f"{path}[{number}].{needed}")
+        self._losses.drop(f"input.content.{part.type}")
+        return None
+
+    def declare(
+        self, tools: list[shapes.Tool], path: str, namespace: str | None = None, *, found: bool = False
+    ) -> None:
+        """A deferred tool is held back until the client's search has `found` it, if the client has a search."""
+        found = found or (namespace is None and not any(_is_client_search(tool) for tool in tools))
+        for number, tool in enumerate(tools):
+            place = f"{path}[{number}]"
+            if tool.type == "namespace":
+                self.declare(tool.tools or [], f"{place}.tools", tool.name, found=found)
+            elif (found or not tool.defer_loading) and (made := self._tool(tool, place)):
+                made.namespace = namespace
+                self.tools.append(made)
+
+    def _tool(self, tool: shapes.Tool, path: str) -> Tool | None:
+        if tool.type == "function":
+            return fields.function_tool(tool.name, tool.description, tool.parameters, path, strict=tool.strict or None)
+        if tool.type == "custom":
+            return openai_family.custom_tool(tool.name, tool.description, tool.format, path)
+        if _is_client_search(tool):
+            return fields.function_tool(shapes.SEARCH_TOOL, tool.description, tool.parameters, path, kind="search")
+        self._losses.drop(f"tools.{tool.type}")
+        return None
+
+
+def _is_client_search(tool: shapes.Tool) -> bool:
+    return tool.type == shapes.SEARCH_TOOL and tool.execution == "client"
+
+
+def _choose(given: msgspec.Raw, tools: list[Tool]) -> tuple[list[Tool], ToolChoice | None]:
+    if not jsontext.is_given(given):
+        return tools, None
+    choice = jsontext.decode_request(_CHOICE, given, "tool_choice")
+    if isinstance(choice, str):
+        return tools, ToolChoice(choice)
+    if choice.type == "allowed_tools":
+        names = {tool.name for tool in choice.tools or ()}
+        allowed = [tool for tool in tools if tool.name in names or tool.namespace in names - {None}]
+        return allowed, ToolChoice("required" if choice.mode == "required" else "auto")
+    if choice.type not in ("function", "custom"):
+        raise fields.hosted_choice(choice.type)
+    if not choice.name:
+        raise fields.missing("tool_choice.name")
+    namespace = choice.namespace or next((tool.namespace for tool in tools if tool.name == choice.name), None)
+    return tools, ToolChoice("required", choice.name, namespace)
+
+
+def _output_format(format_: shapes.Format | None) -> OutputFormat | None:
+    if format_ is None or format_.type == "text":
+        return None
+    if format_.type == "json_object":
+        return OutputFormat()
+    return fields.json_schema(format_.schema, "text.format.schema", format_.name, format_.description, format_.strict)

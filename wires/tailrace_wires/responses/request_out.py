@@ -1,0 +1,150 @@
+"""A fitted request, as a Responses body."""
+
+import re
+from collections.abc import Iterator
+
+import msgspec
+
+from tailrace_streams.blocks import Media, Reasoning, Text, ToolCall, ToolResult
+from tailrace_streams.losses import Losses
+from tailrace_streams.request import Request, Tool, ToolChoice, Turn
+from tailrace_wires import envelope, fields, media, openai_family
+from tailrace_wires.dialect import Dialect
+from tailrace_wires.lowering import turns
+from tailrace_wires.lowering.effort import effort_for
+from tailrace_wires.responses import shapes
+from tailrace_wires.wire import Json
+
+_MIN_OUTPUT = 16
+_STATE = msgspec.json.Decoder(shapes.State)
+_CALL_ITEM_ID = re.compile(r"fc_(?!tr)[a-zA-Z0-9_-]{1,61}")
+
+
+def carries(attachment: Media) -> bool:
+    is_text = media.to_text(attachment) is not None
+    return attachment.kind == "image" or (attachment.kind == "document" and not is_text)
+
+
+def encode_request(request: Request, dialect: Dialect, losses: Losses) -> Json:
+    fields.drop_set(
+        losses,
+        stop=request.stop or None,
+        top_k=request.top_k,
+        seed=request.seed,
+        frequency_penalty=request.frequency_penalty,
+        presence_penalty=request.presence_penalty,
+    )
+    if request.max_output and request.max_output < _MIN_OUTPUT:
+        losses.approximate("max_tokens")
+    history = request.turns
+    instructions = history[:1] if history[0].role == "system" and len(history) > 1 else ()
+    include = ["reasoning.encrypted_content"] if dialect.thinking != "none" else []
+    if request.logprobs is not None:
+        include.append("message.output_text.logprobs")
+    return fields.given(
+        model=request.model,
+        instructions=turns.joined_text(instructions) or None,
+        input=[item for turn in history[len(instructions) :] for item in _items(turn, losses)],
+        tools=[_tool(tool) for tool in request.tools] or None,
+        tool_choice=_tool_choice(request.tool_choice),
+        parallel_tool_calls=request.parallel_calls,
+        max_output_tokens=request.max_output and max(request.max_output, _MIN_OUTPUT),
+        temperature=request.temperature,
+        top_p=request.top_p,
+        top_logprobs=request.logprobs or None,
+        reasoning=_reasoning(request, dialect, losses),
+        text=fields.given(format=_format(request), verbosity=request.verbosity) or None,
+        include=include or None,
+        user=openai_family.short_user(request.user, dialect, losses),
+        metadata=request.metadata,
+        # Claude Code has no cache key, but its user id names the session.
+        prompt_cache_key=request.cache_key or (request.user and openai_family.digest(request.user)[:32]) or None,
+        service_tier=request.service_tier,
+        store=bool(request.store),
+        stream=request.stream or None,
+    )
+
+
+def for_counting(body: Json, model: str) -> Json:
+    return {name: body[name] for name in ("model", "instructions", "input", "tools", "tool_choice") if name in body}
+
+
+def _items(turn: Turn, losses: Losses) -> Iterator[object]:
+    if turn.role == "assistant":
+        yield from _reply_items(turn, losses)
+        return
+    results, rest = turns.split_results(turn)
+    for result in results:
+        yield {"type": "function_call_output", "call_id": result.call_id, "output": _output(result, losses)}
+    if rest:
+        content = [_part(block) for block in rest if isinstance(block, Text | Media)]
+        yield {"type": "message", "role": turn.role, "content": content}
+
+
+def _reply_items(turn: Turn, losses: Losses) -> Iterator[object]:
+    # A reasoning item is refused unless the item that it led to follows.
+    thoughts: list[shapes.State] = []
+    for block in turn.blocks:
+        if type(block) is Reasoning:
+            thoughts += filter(None, [envelope.restore(block, _STATE, losses)])
+            continue
+        if type(block) is Text:
+            content = [{"type": "output_text", "text": block.text, "annotations": []}]
+            item = fields.given(type="message", role="assistant", content=content, phase=block.phase)
+        elif type(block) is ToolCall:
+            item = {"type": "function_call", "call_id": block.id, "name": block.name, "arguments": block.arguments}
+            if block.item_id and _CALL_ITEM_ID.fullmatch(block.item_id):
+                item["id"] = block.item_id
+        else:
+            losses.drop(f"assistant.{block.kind if type(block) is Media else 'block'}")
+            continue
+        yield from (*thoughts, item)
+        thoughts = []
+
+
+def _output(result: ToolResult, losses: Losses) -> str | list[Json]:
+    if all(type(part) is Text for part in result.content):
+        return turns.flagged_result_text(result, losses)
+    fields.drop_set(losses, **{"tool_result.is_error": result.is_error or None})
+    return [_part(part) for part in result.content]
+
+
+def _part(block: Text | Media) -> Json:
+    if isinstance(block, Text):
+        return {"type": "input_text", "text": block.text}
+    if block.kind == "image":
+        url = media.to_url(block)
+        return fields.given(
+            type="input_image", image_url=url, file_id=None if url else block.file_id, detail=block.detail or "auto"
+        )
+    if block.data:
+        return {"type": "input_file", "filename": block.name or "document.pdf", "file_data": media.to_url(block)}
+    return (
+        {"type": "input_file", "file_url": block.url} if block.url else {"type": "input_file", "file_id": block.file_id}
+    )
+
+
+def _tool(tool: Tool) -> Json:
+    # Left unsaid, strict is on, and optional arguments become required.
+    declared = fields.given(type="function", name=tool.name, description=tool.description or None)
+    return declared | {"parameters": tool.schema, "strict": bool(tool.strict)}
+
+
+def _tool_choice(choice: ToolChoice | None) -> Json | str | None:
+    if choice and choice.name:
+        return {"type": "function", "name": choice.name}
+    return choice.mode if choice else None
+
+
+def _reasoning(request: Request, dialect: Dialect, losses: Losses) -> Json | None:
+    thinking = request.thinking
+    if thinking is None or (thinking.enabled is False and dialect.efforts is None):
+        return None
+    return fields.given(effort=effort_for(thinking, dialect.efforts, losses), summary=thinking.summary) or None
+
+
+def _format(request: Request) -> Json | None:
+    if request.output_format is None:
+        return None
+    spec = openai_family.schema_spec(request.output_format)
+    return {"type": "json_schema", "strict": False, **spec} if spec else {"type": "json_object"}

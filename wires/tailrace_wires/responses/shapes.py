@@ -1,0 +1,190 @@
+"""Responses' JSON. Input and output items are one shape."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from tailrace_wires.fields import OutputCap
+from tailrace_wires.openai_family import Grammar, TokenLogprob
+from tailrace_wires.shape import Shape
+
+WIRE_NAME = "responses"
+SEARCH_TOOL = "tool_search"
+
+
+class Source(Shape):
+    type: str = ""
+    url: str | None = None
+    title: str | None = None
+    start_index: int | None = None
+    end_index: int | None = None
+
+
+class Part(Shape):
+    type: str = ""
+    text: str | None = None
+    refusal: str | None = None
+    image_url: str | None = None
+    detail: str | None = None
+    file_id: str | None = None
+    file_data: str | None = None
+    file_url: str | None = None
+    filename: str | None = None
+    input_audio: dict[str, str] | None = None
+    encrypted_content: str | None = None
+    annotations: list[Source] | None = None
+    logprobs: list[TokenLogprob] | None = None
+
+
+class Tool(Shape):
+    """Also the object form of `tool_choice`."""
+
+    type: str = ""
+    name: str | None = None
+    namespace: str | None = None
+    description: str | None = None
+    parameters: msgspec.Raw = msgspec.Raw()
+    strict: bool | None = None
+    format: Grammar | None = None
+    tools: "list[Tool] | None" = None
+    execution: str | None = None
+    defer_loading: bool | None = None
+    mode: str | None = None
+
+
+class Item(Shape):
+    type: str | None = None
+    id: str | None = None
+    role: Literal["system", "developer", "user", "assistant"] | None = None
+    phase: str | None = None
+    content: str | list[Part] | None = None
+    summary: list[Part] | None = None
+    encrypted_content: str | None = None
+    call_id: str | None = None
+    name: str | None = None
+    namespace: str | None = None
+    arguments: str | dict[str, Any] | None = None
+    input: str | None = None
+    output: str | list[Part] | dict[str, Any] | None = None
+    tools: list[Tool] | None = None
+    execution: str | None = None
+    author: str | None = None
+
+
+class Thought(Shape):
+    type: Literal["summary_text", "reasoning_text"]
+    text: str
+
+
+class State(Shape):
+    """Reasoning state: the item as the provider issued it."""
+
+    type: Literal["reasoning"]
+    summary: list[Thought]
+    id: str | None = None
+    content: list[Thought] | None = None
+    encrypted_content: str | None = None
+
+    @classmethod
+    def of(cls, item: Item) -> "State":
+        summary = [Thought("summary_text", part.text or "") for part in item.summary or ()]
+        parts = item.content if isinstance(item.content, list) else ()
+        content = [Thought("reasoning_text", part.text or "") for part in parts]
+        return cls("reasoning", summary, item.id, content or None, item.encrypted_content)
+
+
+class Format(Shape):
+    type: Literal["text", "json_object", "json_schema"]
+    name: str | None = None
+    description: str | None = None
+    schema: msgspec.Raw = msgspec.Raw()
+    strict: bool | None = None
+
+
+class TextOptions(Shape):
+    format: Format | None = None
+    verbosity: str | None = None
+
+
+class ReasoningOptions(Shape):
+    effort: str | None = None
+    summary: str | None = None
+
+
+class Body(Shape):
+    model: str
+    input: str | list[Item] | None = None
+    instructions: str | None = None
+    stream: bool | None = None
+    tools: msgspec.Raw = msgspec.Raw()
+    tool_choice: msgspec.Raw = msgspec.Raw()
+    text: msgspec.Raw = msgspec.Raw()
+    parallel_tool_calls: bool | None = None
+    max_output_tokens: OutputCap | None = None
+    max_tokens: OutputCap | None = None
+    max_completion_tokens: OutputCap | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    top_logprobs: int | None = None
+    reasoning: ReasoningOptions | None = None
+    include: list[str] | None = None
+    user: str | None = None
+    safety_identifier: str | None = None
+    metadata: dict[str, Any] | None = None
+    prompt_cache_key: str | None = None
+    service_tier: str | None = None
+    store: bool | None = None
+    previous_response_id: str | None = None
+    truncation: str | None = None
+    max_tool_calls: int | None = None
+    background: bool | None = None
+    conversation: Any = None
+    prompt: Any = None
+
+
+class TokenDetails(Shape):
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    reasoning_tokens: int | None = None
+
+
+class TokenUsage(Shape):
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    total_tokens: int | None = None
+    input_tokens_details: TokenDetails | None = None
+    output_tokens_details: TokenDetails | None = None
+    cost: Any = None
+    cost_in_usd_ticks: int | None = None
+
+
+class Incomplete(Shape):
+    reason: str | None = None
+
+
+class Response(Shape):
+    id: str | None = None
+    model: str | None = None
+    service_tier: str | None = None
+    status: str | None = None
+    output: list[Item] | None = None
+    incomplete_details: Incomplete | None = None
+    usage: TokenUsage | None = None
+    error: Any = None
+
+
+class StreamEvent(Shape):
+    type: str = ""
+    output_index: int | None = None
+    content_index: int = 0
+    summary_index: int = 0
+    item_id: str | None = None
+    delta: str | dict[str, Any] | None = None
+    text: str | None = None
+    refusal: str | None = None
+    arguments: str | dict[str, Any] | None = None
+    logprobs: list[TokenLogprob] | None = None
+    part: Part | None = None
+    item: Item | None = None
+    response: Response | None = None
+    error: Any = None
