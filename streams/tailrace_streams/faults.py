@@ -46,8 +46,6 @@ class Fault:
     code: str | None = None
     param: str | None = None
     retry_after: float | None = None
-    extra: tuple[tuple[str, str], ...] = field(default=(), repr=False)
-    """Further members of the error object."""
 
 
 class TailraceError(Exception):
@@ -60,6 +58,11 @@ class TailraceError(Exception):
 
 def bad_request(message: str, *, status: int = 400, code: str | None = None, param: str | None = None) -> TailraceError:
     return TailraceError(Fault(status, "client_error", message, "invalid_request_error", code, param))
+
+
+def body_too_large(limit: int) -> TailraceError:
+    message = f"the request body is over the limit of {limit} bytes (max_request_bytes)"
+    return bad_request(message, status=413, code="request_too_large")
 
 
 def bad_reply(message: str, *, kind: FaultKind = "upstream", code: str = "malformed_response") -> TailraceError:

@@ -19,6 +19,7 @@ class Dialect:
     unsupported: tuple[str, ...] = ()
     renamed: Mapping[str, str] = Factory(dict)
     extra_body: Mapping[str, Any] = Factory(dict)
+    stream_body: Mapping[str, Any] = Factory(dict)
     max_stops: int | None = None
     max_user_length: int | None = None
     temperature_with_top_p: bool = True
@@ -33,6 +34,7 @@ class Dialect:
     id_pattern: str | None = None
     name_pattern: str | None = None
     forced_tool_choice: bool = True
+    named_tool_choice: bool = True
 
     auto_cache: bool = True
     cache_marks: bool = False

@@ -16,6 +16,9 @@ UNFINISHED_CALL = bad_reply(
 class Encoder:
     """Writes one reply for a client, as a stream or whole. It is given events in legal order."""
 
+    retains = False
+    """Whether it keeps a streamed reply in memory until the end."""
+
     def __init__(self, model: str) -> None:
         self.model = model
         self.losses = Losses()

@@ -35,13 +35,18 @@ def is_envelope(text: str) -> bool:
     return text.startswith(PREFIX)
 
 
-def seal(state: ReasoningState) -> str:
+def seal(state: ReasoningState | None) -> str:
+    """Reasoning without state gets the bare prefix, so that it too can be told from a provider's own."""
+    if state is None:
+        return PREFIX
     envelope = _Envelope(state.wire, state.origin, msgspec.Raw(state.payload), state.after_call, state.after_texts)
     return PREFIX + base64.urlsafe_b64encode(jsontext.encode(envelope)).rstrip(b"=").decode()
 
 
 def unseal(text: str, losses: Losses) -> ReasoningState | None:
     """The state in an envelope. A damaged one is a loss, not an error: the conversation can go on without it."""
+    if text == PREFIX:
+        return None
     try:
         found = jsontext.decode(_DECODER, base64.urlsafe_b64decode(text.removeprefix(PREFIX) + "=="))
     except ValueError:

@@ -38,7 +38,7 @@ def error_object(fault: Fault) -> Json:
 
 
 def encode_error(fault: Fault) -> bytes:
-    return jsontext.encode({"error": error_object(fault) | dict(fault.extra)})
+    return jsontext.encode({"error": error_object(fault)})
 
 
 class _Models(Shape):

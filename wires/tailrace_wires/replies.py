@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Mapping
 from attrs import Factory, define, evolve
 
 from tailrace_streams import ids, jsontext
-from tailrace_streams.blocks import Text, ToolCall, Unportable
+from tailrace_streams.blocks import ReasoningState, Text, ToolCall, Unportable
 from tailrace_streams.events import CUT_SHORT, BlockStart, BlockStop, Delta, Event, Failure, Finish
 from tailrace_streams.faults import TailraceError, bad_reply, echo
 from tailrace_streams.losses import Losses
@@ -19,7 +19,7 @@ from tailrace_wires.lowering.names import ToolName
 
 @define
 class _Call:
-    name: str
+    opening: ToolCall
     pieces: list[str] = Factory(list)
     flowing: bool = False
     """Arguments are held until they open an object, since `null` or blanks must reach the client as `{}`."""
@@ -37,6 +37,9 @@ class ReplyRules:
         self._places: dict[int, tuple[str, int]] = {}
         self._last_call = ""
         self._texts = 0
+        self.states: list[ReasoningState] = []
+        self.first_call: ToolCall | None = None
+        """With its arguments, once it has stopped."""
 
     def apply(self, events: Iterable[Event]) -> list[Event]:
         """The events as the client should see them. A broken rule ends them with a Failure."""
@@ -66,6 +69,7 @@ class ReplyRules:
             case BlockStop(state=state) if state:
                 after_call, after_texts = self._places[event.index]
                 state = evolve(state, origin=self._origin, after_call=after_call, after_texts=after_texts)
+                self.states.append(state)
                 out.append(BlockStop(event.index, state))
             case Finish():
                 self._finish(event, out)
@@ -89,9 +93,11 @@ class ReplyRules:
         call_id = call.id if call.id and call.id not in self._used_ids else ids.mint("call_")
         self._used_ids.add(call_id)
         self._last_call, self._texts = call_id, 0
-        self._calls[index] = _Call(call.name)
         declared = self._names.get(call.name) or ToolName(call.name)
-        return ToolCall(call_id, declared.name, "", declared.kind, declared.namespace, legacy=call.legacy)
+        opening = ToolCall(call_id, declared.name, "", declared.kind, declared.namespace, legacy=call.legacy)
+        self._calls[index] = _Call(opening)
+        self.first_call = self.first_call or opening
+        return opening
 
     def _arguments(self, event: Delta, out: list[Event]) -> None:
         call = self._calls[event.index]
@@ -113,6 +119,8 @@ class ReplyRules:
                 out.append(Delta(index, "{}"))
             elif not jsontext.is_object(arguments):
                 continue
+            if call.opening is self.first_call:
+                self.first_call = evolve(call.opening, arguments=arguments)
             out.append(BlockStop(index))
             del self._calls[index]
 
@@ -120,7 +128,7 @@ class ReplyRules:
         if finish.reason not in CUT_SHORT:
             self._settle(out, blank_is_whole=True)
             if broken := next(iter(self._calls.values()), None):
-                message = f"the upstream called {echo(broken.name)} with arguments that are not a JSON object"
+                message = f"the upstream called {echo(broken.opening.name)} with arguments that are not a JSON object"
                 raise bad_reply(message, code="invalid_tool_arguments")
         out.append(Finish() if finish.reason == "tool_calls" and not self._last_call else finish)
 

@@ -76,6 +76,7 @@ class Rules:
     name_pattern: str = r"[a-zA-Z0-9_-]{1,64}"
     user_first: bool = False
     takes_cache_marks: bool = False
+    needs_output_cap: bool = False
     carries: Callable[[Media], bool]
 
 

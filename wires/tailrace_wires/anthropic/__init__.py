@@ -13,6 +13,7 @@ WIRE = Wire(
     name_pattern=r"[a-zA-Z0-9_-]{1,128}",
     user_first=True,
     takes_cache_marks=True,
+    needs_output_cap=True,
     carries=request_out.carries,
     encode_request=request_out.encode_request,
     decoder=reply_in.AnthropicDecoder,

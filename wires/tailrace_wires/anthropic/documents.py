@@ -23,7 +23,7 @@ def error_object(fault: Fault) -> Json:
     usual = "api_error" if fault.status >= 500 else "invalid_request_error"
     kind = _BY_STATUS.get(fault.status) or _BY_KIND.get(fault.kind, usual)
     message = _overflow(fault.message) if fault.kind == "overflow" else fault.message
-    return {"type": kind, "message": message, **({"code": fault.code} if fault.code else {}), **dict(fault.extra)}
+    return {"type": kind, "message": message, **({"code": fault.code} if fault.code else {})}
 
 
 def _overflow(said: str) -> str:

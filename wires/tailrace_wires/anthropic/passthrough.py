@@ -40,6 +40,5 @@ def strip_state(body: Json, picks: Callable[[str], bool], dialect: Dialect) -> b
 
 
 def _is_picked(block: Json, picks: Callable[[str], bool]) -> bool:
-    """Unsigned thinking goes too: it is what a translated reply without state looks like."""
     slot = block.get("signature") or block.get("data")
-    return block.get("type") in ("thinking", "redacted_thinking") and (not slot or picks(str(slot)))
+    return block.get("type") in ("thinking", "redacted_thinking") and picks(str(slot))

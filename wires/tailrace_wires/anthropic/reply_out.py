@@ -69,7 +69,8 @@ class AnthropicEncoder(Encoder):
                 self._pings = 0
                 return self._start(event.block, event.index)
             case BlockStop() if event.index == self._source:
-                signed = self._change("signature_delta", signature=envelope.seal(event.state)) if event.state else b""
+                thinking = self._kind == "thinking"
+                signed = self._change("signature_delta", signature=envelope.seal(event.state)) if thinking else b""
                 return signed + self._stop()
             case Annotation():
                 return self._annotate(event)
@@ -119,7 +120,7 @@ class AnthropicEncoder(Encoder):
                 self._refused = True
                 return {"type": "text", "text": block.text}
             case Reasoning():
-                signature = envelope.seal(block.state) if block.state else ""
+                signature = envelope.seal(block.state) if block.state or block.text else ""
                 return {"type": "thinking", "thinking": block.text, "signature": signature}
             case ToolCall():
                 self._called = True

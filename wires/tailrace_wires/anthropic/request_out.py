@@ -16,7 +16,6 @@ from tailrace_wires.lowering import turns
 from tailrace_wires.lowering.effort import budget_for, effort_for
 from tailrace_wires.wire import Json
 
-DEFAULT_MAX_TOKENS = 32_000
 _MIN_BUDGET = 1024
 _MAX_USER = 512
 _MAX_TITLE = 500
@@ -46,7 +45,7 @@ def encode_request(request: Request, dialect: Dialect, losses: Losses) -> Json:
     settle_marks(tools, system, messages, losses, auto=dialect.auto_cache)
     body = fields.given(
         model=request.model,
-        max_tokens=request.max_output or min(DEFAULT_MAX_TOKENS, dialect.max_output or DEFAULT_MAX_TOKENS),
+        max_tokens=request.max_output,
         system=system or None,
         tools=tools or None,
         tool_choice=_tool_choice(request),

@@ -18,6 +18,9 @@ from tailrace_wires.lowering.pairing import pair
 from tailrace_wires.lowering.schemas import object_root
 from tailrace_wires.wire import Json, Rules, Wire
 
+DEFAULT_OUTPUT_CAP = 32_000
+"""Codex sets no cap, and fails a turn that reaches one."""
+
 
 @define
 class Fitted:
@@ -29,13 +32,15 @@ class Fitted:
     dropped_state: int
 
 
-def fit(request: Request, rules: Rules, dialect: Dialect, origin: str, losses: Losses) -> Fitted:
+def fit(request: Request, rules: Rules, dialect: Dialect, losses: Losses, *, model: str, origin: str | None) -> Fitted:
+    """Reasoning state goes back only to its `origin`; with None, none does."""
+
     def carries(media: Media) -> bool:
         visible = media.kind != "image" or (dialect.vision and (dialect.image_urls or media.data is not None))
         return visible and rules.carries(media)
 
     def is_own(found: ReasoningState) -> bool:
-        return dialect.reasoning_replay != "never" and state.belongs(found, rules.name, origin)
+        return origin is not None and dialect.reasoning_replay != "never" and state.belongs(found, rules.name, origin)
 
     history = turns.tidy(request.turns, carries, losses)
     history, dropped_state = state.keep_own(history, is_own, losses)
@@ -54,16 +59,21 @@ def fit(request: Request, rules: Rules, dialect: Dialect, origin: str, losses: L
         losses.drop("cache_control")
 
     tools = _tools(request, names, losses)
+    choice = _tool_choice(request.tool_choice, names, dialect, losses) if tools else None
+    if choice and choice.name and not dialect.named_tool_choice:
+        losses.approximate("tool_choice")
+        tools, choice = [tool for tool in tools if tool.name == choice.name], ToolChoice("required")
     stop = request.stop[: dialect.max_stops]
     if len(stop) < len(request.stop):
         losses.approximate("stop")
     fitted = evolve(
         request,
+        model=model,
         turns=history,
         tools=tools,
-        tool_choice=_tool_choice(request.tool_choice, names, dialect, losses) if tools else None,
+        tool_choice=choice,
         parallel_calls=request.parallel_calls if tools else None,
-        max_output=_output_cap(request.max_output, dialect, losses),
+        max_output=_output_cap(request.max_output, rules, dialect, losses),
         stop=stop,
     )
     if fitted.temperature is not None and fitted.top_p is not None and not dialect.temperature_with_top_p:
@@ -86,6 +96,8 @@ def encode(request: Request, wire: Wire, dialect: Dialect, losses: Losses) -> Js
         if (value := _take(body, path)) is not None:
             fields.put(body, new_path, value)
     fields.merge(body, dialect.extra_body)
+    if request.stream:
+        fields.merge(body, dialect.stream_body)
     return body
 
 
@@ -116,8 +128,8 @@ def _tool_choice(choice: ToolChoice | None, names: Names, dialect: Dialect, loss
     return ToolChoice("required", names.flat(choice.name, choice.namespace)) if choice and choice.name else choice
 
 
-def _output_cap(asked: int | None, dialect: Dialect, losses: Losses) -> int | None:
-    cap = asked or dialect.default_max_output
+def _output_cap(asked: int | None, rules: Rules, dialect: Dialect, losses: Losses) -> int | None:
+    cap = asked or dialect.default_max_output or (DEFAULT_OUTPUT_CAP if rules.needs_output_cap else None)
     if cap and dialect.max_output and cap > dialect.max_output:
         if asked:
             losses.approximate("max_tokens")

@@ -8,9 +8,11 @@ from collections.abc import Mapping
 import msgspec
 
 from tailrace_streams import jsontext
-from tailrace_streams.faults import TailraceError, bad_request, echo
+from tailrace_streams.faults import Fault, TailraceError, bad_request, echo
 from tailrace_wires.responses.items import response_of
 from tailrace_wires.shape import Shape
+
+UNKNOWN_ITEM = "item_not_found"
 
 _HEADER = b"1\n"
 """The version of the stored form. A line of output items follows, and then the input as the client wrote it."""
@@ -36,7 +38,14 @@ def unknown_response(response_id: str) -> TailraceError:
 
 
 def unknown_item(item_id: str) -> TailraceError:
-    return bad_request(f"Item with id {echo(item_id)} not found.", status=404, param="input")
+    return bad_request(f"Item with id {echo(item_id)} not found.", status=404, code=UNKNOWN_ITEM, param="input")
+
+
+def too_long(limit: int) -> TailraceError:
+    """Worded as an overflow, so that the client compacts its conversation."""
+    return TailraceError(
+        Fault(400, "overflow", f"with its stored history, the request is over the limit of {limit} bytes")
+    )
 
 
 def pack(input_: bytes | msgspec.Raw, output: bytes | msgspec.Raw) -> bytes:

@@ -42,7 +42,7 @@ def part(block: Text | Refusal) -> Json:
 
 def reasoning(identifier: str, block: Reasoning) -> Json:
     summary = [{"type": "summary_text", "text": block.text}] if block.text else []
-    sealed = envelope.seal(block.state) if block.state else None
+    sealed = envelope.seal(block.state) if block.state or block.text else None
     return fields.given(id=identifier, type="reasoning", summary=summary, encrypted_content=sealed)
 
 

@@ -63,7 +63,9 @@ class ResponsesRelay(Relay):
 
 def strip_state(body: Json, picks: Callable[[str], bool], dialect: Dialect) -> bool:
     items = objects(body.get("input"))
-    kept = [item for item in items if not (item.get("type") == "reasoning" and _is_picked(item, picks))]
+    kept = [
+        item for item in items if not (item.get("type") == "reasoning" and picks(str(item.get("encrypted_content"))))
+    ]
     if len(kept) == len(items):
         return False
     for item in kept:
@@ -72,9 +74,3 @@ def strip_state(body: Json, picks: Callable[[str], bool], dialect: Dialect) -> b
             item.pop("id", None)
     body["input"] = kept
     return True
-
-
-def _is_picked(item: Json, picks: Callable[[str], bool]) -> bool:
-    """Reasoning of ours without state goes too: the provider would look for its id in vain."""
-    slot = item.get("encrypted_content")
-    return picks(str(slot)) if slot else str(item.get("id")).startswith("rs_tr")

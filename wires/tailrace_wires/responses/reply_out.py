@@ -38,6 +38,8 @@ class _Message:
 
 
 class ResponsesEncoder(Encoder):
+    retains = True
+
     def __init__(self, model: str, echo: Json) -> None:
         super().__init__(model)
         self._id = ids.mint(items.RESPONSE_PREFIX)

@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: serve test lint proto constraints
+
+serve: .venv/installed
+	$(BIN)/tailrace serve $(ARGS)
+
+test: .venv/installed-dev
+	env -i PATH="$$PATH" $(BIN)/python -m pytest -q -n 2 $(ARGS)
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+proto: .venv/installed-dev
+	$(INSTALL) grpcio-tools
+	$(BIN)/python -m grpc_tools.protoc -Ibridge --python_out=bridge --pyi_out=bridge bridge/tailrace_bridge/agent.proto
+	echo '# mypy: disable-error-code="type-arg"' >> bridge/tailrace_bridge/agent_pb2.pyi
+
+# Pins what is installed now.
+constraints:
+	$(BIN)/python -m pip freeze --exclude-editable | grep '==' > constraints.txt
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable .
+	touch $@
+
+.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable '.[dev]'
+	touch $@ .venv/installed

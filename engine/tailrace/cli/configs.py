@@ -1,0 +1,58 @@
+"""The `--config` option that several commands share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from tailrace.config.load import Config
+
+# A file in the current folder is not picked up unasked: one in a cloned project could send a key anywhere.
+config_option = click.option(
+    "--config",
+    "config_path",
+    type=click.Path(path_type=Path),
+    envvar="TAILRACE_CONFIG",
+    show_envvar=True,
+    metavar="FILE",
+    help="A TOML config. Without one, the presets serve.",
+)
+
+
+@contextmanager
+def config_errors(path: Path | None) -> Iterator[None]:
+    from tailrace.config.structure import ConfigError
+
+    try:
+        yield
+    except ConfigError as error:
+        raise click.ClickException(f"{path}: {error}" if path else str(error)) from None
+
+
+def read_config(path: Path | None) -> "tuple[Config, str]":
+    """The config and its text."""
+    from tailrace.config import load
+
+    with config_errors(path):
+        text = load.read_text(path) if path else ""
+        return load.parse(text), text
+
+
+def describe_keys(config: "Config") -> list[str]:
+    """Which providers can be used now, and what the others lack."""
+    from tailrace.routing.router import Router
+
+    router = Router(config, {})
+    targets = [target for name in config.providers if (target := router.provider_target(name, None))]
+    groups = {
+        "providers with a key": [t.provider for t in targets if t.has_key and (t.key or t.settings.refresh_token_env)],
+        "need no key": [
+            "demo",
+            *(t.provider for t in targets if t.has_key and not (t.key or t.settings.refresh_token_env)),
+        ],
+        "no key yet": [f"{t.provider} ({t.settings.api_key_env})" for t in targets if not t.has_key],
+    }
+    return [f"{title}: {', '.join(names) or 'none'}" for title, names in groups.items()]

@@ -1,0 +1,81 @@
+"""`tailrace serve`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from tailrace.cli.configs import config_errors, config_option, describe_keys, read_config
+from tailrace.daemon import spawning
+
+if TYPE_CHECKING:
+    from tailrace.daemon.supervisor import Launch
+
+
+@click.command("serve")
+@click.option(
+    "--listen", metavar="HOST:PORT", help="Where to listen. Port 0 picks a free one.  [default: 127.0.0.1:8080]"
+)
+@click.option(
+    "--workers",
+    type=click.IntRange(1, spawning.MAX_WORKERS),
+    help=f"Worker processes.  [default: the usable cores, at most {spawning.MAX_DEFAULT_WORKERS}]",
+)
+@config_option
+def command(listen: str | None, workers: int | None, config_path: Path | None) -> None:
+    """Run the gateway.
+
+    \b
+    Example:
+      tailrace serve --listen 127.0.0.1:8080 --config tailrace.toml
+    """
+    with launching(listen, workers, config_path) as launch:
+        import trio
+
+        trio.run(_serve, launch)
+
+
+@contextmanager
+def launching(listen: str | None, workers: int | None, path: Path | None) -> Iterator["Launch"]:
+    """Start the workers and open the port. What goes wrong in the block becomes one line for the user."""
+    spawning.raise_descriptor_limit()
+    started = [spawning.spawn()]  # it loads while this process does
+    try:
+        from tailrace.daemon import logs, supervisor
+
+        stamp = supervisor.stamp(path) if path else ()
+        config, text = read_config(path)
+        logs.configure(config.options.log_format)
+        try:
+            with config_errors(path):
+                listener = supervisor.open_listener(listen or config.options.listen, config)
+            count = min(workers or config.options.workers or spawning.default_workers(), spawning.MAX_WORKERS)
+            started += [spawning.spawn() for _ in range(count - 1)]
+            yield supervisor.Launch(listener, started, config, text, path, stamp)
+        except* supervisor.StartError as errors:
+            error: BaseException = errors
+            while isinstance(error, BaseExceptionGroup):
+                error = error.exceptions[0]
+            raise click.ClickException(str(error)) from None
+    finally:
+        for spawned in started:
+            spawned.process.kill()
+            spawned.process.wait()
+
+
+async def _serve(launch: "Launch") -> None:
+    import trio
+
+    from tailrace.daemon.supervisor import Supervisor
+
+    supervisor, url = Supervisor(launch), launch.url
+    async with trio.open_nursery() as signals:
+        async with trio.open_nursery() as nursery:
+            await nursery.start(supervisor.run)
+            await signals.start(supervisor.obey_signals)
+            count = len(launch.workers)
+            click.echo(f"tailrace is listening on {url} with {count} worker{'s' * (count > 1)}")
+            click.echo("".join(f"  {line}\n" for line in describe_keys(launch.config)), nl=False)
+        signals.cancel_scope.cancel()

@@ -1,0 +1,142 @@
+"""Reading a config, and the checks that span several keys."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from attrs import field, frozen
+
+from tailrace.config.providers import Provider, build_providers
+from tailrace.config.schema import Options, Override
+from tailrace.config.structure import ConfigError, structure, suggestion
+from tailrace.routing.header_rules import KEY_HEADERS, check_header
+from tailrace.routing.urls import BaseUrl
+from tailrace_wires.fields import MAX_OUTPUT_CAP
+
+MAX_CONFIG_BYTES = 4 << 20
+DEMO = "demo"
+
+_PROTOCOL_HEADERS = ("content-type", "content-encoding", "anthropic-version", "via")
+
+
+@frozen
+class Config:
+    options: Options
+    providers: Mapping[str, Provider]
+    client_keys: Mapping[str, str] = field(repr=False)
+    allowed_base_urls: tuple[BaseUrl, ...]
+    environ: Mapping[str, str] = field(repr=False)
+
+    def secret(self, variable: str | None) -> str | None:
+        return self.environ.get(variable or "", "").strip() or None
+
+
+def read_text(path: str | os.PathLike[str]) -> str:
+    try:
+        with Path(path).expanduser().open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_CONFIG_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"cannot read the file: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ConfigError("the file is not UTF-8; save it in that encoding") from None
+    if len(text) > MAX_CONFIG_BYTES:
+        raise ConfigError(f"the file is over the limit of {MAX_CONFIG_BYTES} bytes")
+    return text
+
+
+def parse(text: str, sources: tuple[str, ...] = ()) -> Config:
+    try:
+        return build(tomllib.loads(text), sources)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise ConfigError(f"not valid TOML: {error}") from None
+
+
+def build(table: Mapping[str, Any], sources: tuple[str, ...] = ()) -> Config:
+    """`sources` names the providers that an embedder supplies."""
+    options = structure(table, Options)
+    providers = build_providers(options.providers)
+    routable = [DEMO, *sources, *(name for name, provider in providers.items() if provider.settings().base_url)]
+    _check_models(options, routable)
+    _check_rewrites(options)
+    for name, alias in options.provider_aliases.items():
+        if alias != name and alias in options.provider_aliases:
+            raise ConfigError(f"provider_aliases.{name}: an alias cannot lead to another alias")
+    if options.cursor_heartbeat_interval > 600:
+        raise ConfigError("cursor_heartbeat_interval: expected at most 10m")
+    for name in (
+        "max_inflight_body_bytes",
+        "max_inflight_response_bytes",
+        "max_request_bytes",
+        "stream_event_max_bytes",
+    ):
+        if not getattr(options, name):
+            raise ConfigError(f"{name}: expected a size above zero")
+    split_address(options.listen)
+    environ = dict(os.environ)
+    return Config(options, providers, _client_keys(options, environ), _allowed(options), environ)
+
+
+def split_address(listen: str) -> tuple[str, int]:
+    host, _, port = listen.strip().rpartition(":")
+    if not (port.isascii() and port.isdecimal() and len(port) <= 5 and int(port) < 1 << 16):
+        raise ConfigError(f"listen: expected HOST:PORT, such as 127.0.0.1:8080, not {listen!r}")
+    return host.strip("[]") or "127.0.0.1", int(port)
+
+
+def _check_models(options: Options, routable: list[str]) -> None:
+    for name, targets in options.models.items():
+        if not targets:
+            raise ConfigError(f"models.{name}: expected at least one provider/model")
+        for target in targets:
+            provider, _, model = target.partition("/")
+            if not model:
+                raise ConfigError(f"models.{name}: expected provider/model, not {target!r}")
+            if provider not in routable:
+                raise ConfigError(f"models.{name}: there is no provider {provider!r}{suggestion(provider, routable)}")
+
+
+def _check_rewrites(options: Options) -> None:
+    for number, override in enumerate(options.request_overrides):
+        try:
+            _check_override(override)
+        except ValueError as error:
+            raise ConfigError(f"request_overrides[{number}].{error}") from None
+    if len(options.sub_conversations) > 16:
+        raise ConfigError("sub_conversations: expected at most 16 entries")
+    for number, entry in enumerate(options.sub_conversations):
+        if not 1 <= len(entry.params) <= 4:
+            raise ConfigError(f"sub_conversations[{number}].params: expected 1 to 4 names")
+
+
+def _check_override(override: Override) -> None:
+    for key, headers in (("headers", override.headers), ("remove_headers", dict.fromkeys(override.remove_headers, ""))):
+        for name, value in headers.items():
+            try:
+                check_header(name, value)
+            except ValueError as error:
+                raise ValueError(f"{key}: {error}") from None
+            if name.lower() in (*KEY_HEADERS, *_PROTOCOL_HEADERS) or name.lower().startswith("x-proxy-"):
+                raise ValueError(f"{key}: an override cannot change the header {name!r}")
+    if max(override.body.max_tokens or 0, override.body.max_completion_tokens or 0) > MAX_OUTPUT_CAP:
+        raise ValueError(f"body: expected a cap of at most {MAX_OUTPUT_CAP}")
+
+
+def _client_keys(options: Options, environ: Mapping[str, str]) -> dict[str, str]:
+    keys: dict[str, str] = {}
+    for name, client in options.clients.items():
+        if not (key := (client.key or environ.get(client.key_env or "", "")).strip()):
+            problem = f".key_env: {client.key_env} is not set" if client.key_env else ": expected key or key_env"
+            raise ConfigError(f"clients.{name}{problem}")
+        if key in keys.values():
+            raise ConfigError(f"clients.{name}: another client has the same key")
+        keys[name] = key
+    return keys
+
+
+def _allowed(options: Options) -> tuple[BaseUrl, ...]:
+    try:
+        return tuple(BaseUrl.parse(entry) for entry in options.allowed_base_urls)
+    except ValueError as error:
+        raise ConfigError(f"allowed_base_urls: {error}") from None

@@ -1,0 +1,129 @@
+"""Providers: a preset, the user's table over it, and the tables for some models over those."""
+
+import functools
+import re
+import tomllib
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from attrs import field, frozen
+
+from tailrace.config.schema import Settings
+from tailrace.config.structure import ConfigError, structure, suggestion
+from tailrace.routing.header_rules import check_header
+from tailrace.routing.urls import BaseUrl
+from tailrace_wires.fields import merge
+
+Table: TypeAlias = Mapping[str, Any]
+
+_MERGED = ("headers", "query", "extra_body", "renamed", "usage_keys")
+_KEY_SOURCES = ("api_key", "api_key_env")
+
+
+@frozen
+class _Layer:
+    conditions: tuple[tuple[str, ...], ...]
+    """Sets of globs. The layer applies to a model that matches one of each."""
+    values: Mapping[str, Any] = field(repr=False)
+
+    def applies(self, model: str | None) -> bool:
+        return all(model and any(fnmatchcase(model.lower(), glob) for glob in globs) for globs in self.conditions)
+
+
+@frozen
+class Provider:
+    name: str
+    layers: tuple[_Layer, ...]
+    configured: bool
+    """False for a preset that the config does not mention."""
+
+    def settings(self, model: str | None = None, **defaults: Any) -> Settings:
+        values = defaults
+        for layer in self.layers:
+            if layer.applies(model):
+                if any(name in layer.values for name in _KEY_SOURCES):
+                    values |= dict.fromkeys(_KEY_SOURCES)
+                values |= {name: value for name, value in layer.values.items() if name not in _MERGED}
+                merge(values, {name: layer.values[name] for name in _MERGED if name in layer.values})
+        return Settings(**values)
+
+
+@functools.cache
+def presets() -> dict[str, Provider]:
+    found: dict[str, Provider] = {}
+    for name, table in tomllib.loads(Path(__file__).with_name("presets.toml").read_text("utf-8")).items():
+        found[name] = Provider(name, _layers(table, name, found), configured=False)
+    return found
+
+
+def build_providers(tables: Mapping[str, Table]) -> dict[str, Provider]:
+    return presets() | {name: _provider(name, table) for name, table in tables.items()}
+
+
+def _provider(name: str, table: Table) -> Provider:
+    path = f"providers.{name}"
+    if "/" in name:
+        raise ConfigError(f"{path}: a provider's name cannot hold a slash")
+    parent = table.get("extends", name if name in presets() else None)
+    # A preset's key is for its own servers, and its choice of wire for each model yields to the user's.
+    withheld = {"wire"} & set(table) | ({"api_key_env"} if parent != name and "base_url" in table else set())
+    inherited = _inherited(parent, path, presets(), withheld)
+    provider = Provider(name, inherited + _layers(table, path, presets()), configured=True)
+    settings = provider.settings()
+    if bool(settings.wire) != bool(settings.base_url):
+        raise ConfigError(f"{path}.{'base_url' if settings.wire else 'wire'}: this key is required")
+    return provider
+
+
+def _inherited(
+    parent: object, path: str, known: Mapping[str, Provider], withheld: set[str], *conditions: tuple[str, ...]
+) -> tuple[_Layer, ...]:
+    if parent is None:
+        return ()
+    if not isinstance(parent, str) or parent not in known:
+        raise ConfigError(f"{path}.extends: there is no preset {parent!r}{suggestion(str(parent), list(known))}")
+    return tuple(
+        _Layer(
+            conditions + layer.conditions, {key: value for key, value in layer.values.items() if key not in withheld}
+        )
+        for layer in known[parent].layers
+    )
+
+
+def _layers(table: Table, path: str, known: Mapping[str, Provider]) -> tuple[_Layer, ...]:
+    by_model = structure(table.get("models", {}), dict[str, dict[str, Any]], f"{path}.models")
+    layers = [_Layer((), _values({key: value for key, value in table.items() if key != "models"}, path))]
+    for pattern, values in by_model.items():
+        globs, place = tuple(pattern.lower().split("|")), f'{path}.models."{pattern}"'
+        layers += _inherited(values.get("extends"), place, known, {"base_url", "api_key_env"}, globs)
+        layers.append(_Layer((globs,), _values(values, place)))
+    return tuple(layers)
+
+
+def _values(table: Table, path: str) -> dict[str, Any]:
+    table = {key: value for key, value in table.items() if key != "extends"}
+    settings = structure(table, Settings, path)
+    for key in table:
+        try:
+            _check(key, getattr(settings, key))
+        except (ValueError, re.error) as error:
+            raise ConfigError(f"{path}.{key}: {error}") from None
+    return {key: getattr(settings, key) for key in table}
+
+
+def _check(key: str, value: Any) -> None:
+    if key in ("base_url", "refresh_url"):
+        BaseUrl.parse(value)
+    elif key in ("id_pattern", "name_pattern"):
+        re.compile(value)
+    elif key == "headers":
+        for name, text in value.items():
+            check_header(name, text)
+    elif key == "auth_header" and value.lower() != "authorization":
+        check_header(value, "")
+    elif key in ("api_key", "auth_prefix"):
+        check_header("key", value.strip())
+    elif key.endswith("_env") and not re.fullmatch(r"[A-Za-z_]\w*", value):
+        raise ValueError("expected the name of an environment variable")

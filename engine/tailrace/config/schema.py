@@ -1,0 +1,160 @@
+"""Every key, with its default."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, NewType
+
+from attrs import Factory, field, frozen
+
+from tailrace.config.units import Bytes, Rate, Seconds
+from tailrace_wires.dialect import Dialect
+from tailrace_wires.lowering.steps import DEFAULT_OUTPUT_CAP
+
+Positive = NewType("Positive", int)
+Wait = NewType("Wait", float)
+"""Seconds, above zero."""
+
+MiB = 1 << 20
+
+
+@frozen(kw_only=True)
+class Settings(Dialect):
+    """A provider's settings. Any of them can be set for some of its models only."""
+
+    wire: Literal["chat", "responses", "anthropic", "gemini", "cursor"] | None = None
+    base_url: str | None = None
+    api_key: str | None = field(default=None, repr=False)
+    api_key_env: str | None = None
+    auth_header: str | None = None
+    auth_prefix: str | None = None
+    query: Mapping[str, str] = field(factory=dict, repr=False)
+    headers: Mapping[str, str] = field(factory=dict, repr=False)
+    http2: bool = False
+    normalize: bool = False
+    passthrough_paths: tuple[str, ...] = ("/v1/embeddings",)
+    ensure_tools: tuple[str, ...] = ()
+    models_path: str | None = None
+    models_keys: tuple[str, ...] = ()
+
+    max_concurrent: int | None = None
+    limit_concurrency: int = 0
+    limit_requests: Rate = Rate()
+    limit_tokens: Rate = Rate()
+
+    refresh: Literal["x.ai", "cursor.sh"] | None = None
+    refresh_url: str | None = None
+    refresh_token_env: str | None = None
+
+
+@frozen(kw_only=True)
+class Client:
+    key: str | None = field(default=None, repr=False)
+    key_env: str | None = None
+
+
+@frozen(kw_only=True)
+class BodyOverride:
+    max_tokens: Positive | None = None
+    max_completion_tokens: Positive | None = None
+
+
+@frozen(kw_only=True)
+class Override:
+    client: str = ""
+    provider: str = ""
+    model: str = ""
+    headers: Mapping[str, str] = field(factory=dict, repr=False)
+    remove_headers: tuple[str, ...] = ()
+    body: BodyOverride = BodyOverride()
+
+
+@frozen(kw_only=True)
+class SubConversation:
+    client: str
+    params: tuple[str, ...]
+    strip: bool = False
+
+
+@frozen(kw_only=True)
+class Options:
+    """The file's top level."""
+
+    listen: str = "127.0.0.1:8080"
+    workers: Positive | None = None
+    data_dir: str | None = None
+    shutdown_grace: Seconds = Seconds(30)
+    log_format: Literal["text", "json"] = "text"
+    capture_body_preview: bool = False
+
+    providers: Mapping[str, Mapping[str, Any]] = field(factory=dict, repr=False)
+    models: Mapping[str, tuple[str, ...]] = Factory(dict)
+    clients: Mapping[str, Client] = Factory(dict)
+    allow_unauthenticated: bool = False
+    allowed_hosts: tuple[str, ...] = ()
+    allowed_origins: tuple[str, ...] = ()
+    allowed_base_urls: tuple[str, ...] = ()
+    provider_aliases: Mapping[str, str] = Factory(dict)
+    request_overrides: tuple[Override, ...] = ()
+    sub_conversations: tuple[SubConversation, ...] = ()
+    auto_token_refresh: bool = True
+
+    translation_loss: Literal["warn", "reject"] = "warn"
+    anthropic_default_max_tokens: Positive = Positive(DEFAULT_OUTPUT_CAP)
+    client_error_class: Literal["off", "header"] = "off"
+    suppress_client_retries: bool = False
+    commit_after: Seconds = Seconds(45)
+    sse_keepalive_interval: Wait = Wait(15)
+
+    max_retries: int = 2
+    quality_retries: Literal[0, 1, 2, 3] = 1
+    thinking_retries: Literal[0, 1, 2, 3] = 1
+    retryable_error_classes: tuple[str, ...] = ()
+    base_backoff: Seconds = Seconds(1)
+    max_backoff: Seconds = Seconds(120)
+    cooldown: Wait = Wait(5)
+    max_cooldown: Wait = Wait(120)
+
+    max_concurrent: int = 0
+    max_queue_size: int = 1024
+    max_queue_wait: Seconds = Seconds(600)
+    queue_retry_after: Wait = Wait(2)
+
+    max_request_bytes: Bytes = Bytes(32 * MiB)
+    request_tool_calls_max: Positive = Positive(1024)
+    translated_response_max_bytes: Bytes = Bytes(32 * MiB)
+    stream_event_max_bytes: Bytes = Bytes(2 * MiB)
+    stream_terminal_hold_max: Bytes = Bytes(64 << 10)
+    upstream_response_header_max: Bytes = Bytes(MiB)
+    non_stream_capture_max: Bytes = Bytes(MiB)
+    max_inflight_requests: Positive = Positive(10_000)
+    max_inflight_body_bytes: Bytes = Bytes(256 * MiB)
+    max_inflight_response_bytes: Bytes = Bytes(256 * MiB)
+
+    response_store_bytes: Bytes = Bytes(128 * MiB)
+    response_store_ttl: Wait = Wait(3600)
+    reasoning_store_bytes: Bytes = Bytes(64 * MiB)
+    reasoning_store_ttl: Wait = Wait(6 * 3600)
+
+    upstream_timeout: Seconds = Seconds(300)
+    upstream_dial_timeout: Wait = Wait(30)
+    upstream_tls_handshake_timeout: Wait = Wait(10)
+    upstream_stream_idle_timeout: Wait = Wait(600)
+    whole_document_read_timeout: Wait = Wait(120)
+    idle_conn_timeout: Seconds = Seconds(90)
+    max_conns_per_host: int = 0
+    max_idle_conns_per_host: int = 512
+
+    read_header_timeout: Wait = Wait(10)
+    idle_timeout: Wait = Wait(120)
+    request_body_idle_timeout: Wait = Wait(30)
+    request_body_read_timeout: Wait = Wait(600)
+    response_write_timeout: Wait = Wait(600)
+    sse_write_progress_timeout: Wait = Wait(60)
+
+    models_discovery_timeout: Wait = Wait(30)
+    models_discovery_max_bytes: Bytes = Bytes(8 * MiB)
+    models_discovery_max_pages: Positive = Positive(100)
+    models_discovery_max_entries: Positive = Positive(10_000)
+
+    cursor_heartbeat_interval: Wait = Wait(5)
+    cursor_park_ttl: Wait = Wait(3 * 3600)
+    cursor_default_context_window: int = 0

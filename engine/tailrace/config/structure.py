@@ -1,0 +1,113 @@
+"""From TOML tables to typed values, with errors that name the key."""
+
+import difflib
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, TypeVar, get_args, get_origin
+
+import attrs
+import cattrs
+from cattrs.cols import is_mapping, mapping_structure_factory
+from cattrs.errors import ForbiddenExtraKeysError
+
+from tailrace.config import units
+from tailrace.config.schema import Positive, Wait
+
+T = TypeVar("T")
+
+
+class ConfigError(ValueError):
+    """The config cannot be used. The message names the key."""
+
+
+def structure(table: object, shape: type[T], path: str = "") -> T:
+    try:
+        return _CONVERTER.structure(table, shape)
+    except (cattrs.BaseValidationError, ValueError) as error:
+        problems = [line.rpartition(" @ $") for line in cattrs.transform_error(error, format_exception=_explain)]
+        raise ConfigError("; ".join(_located(path + place, problem) for problem, _, place in problems)) from None
+
+
+def _located(place: str, problem: str) -> str:
+    place = place.replace("['", ".").replace("']", "").removeprefix(".")
+    return f"{place}: {problem}" if place else problem
+
+
+def _explain(error: BaseException, _: type | None) -> str:
+    if isinstance(error, KeyError):
+        return "this key is required"
+    if not isinstance(error, ForbiddenExtraKeysError):
+        return str(error)
+    known = attrs.fields_dict(error.cl)
+    return ", ".join(f"unknown key {key!r}{suggestion(key, list(known))}" for key in sorted(error.extra_fields))
+
+
+def suggestion(word: str, known: list[str]) -> str:
+    close = difflib.get_close_matches(word[:256], known, 1)
+    return f" (did you mean {close[0]!r}?)" if close else ""
+
+
+def _checked(expected: str, test: Callable[[Any], bool]) -> Callable[[Any, Any], Any]:
+    """cattrs would coerce, and read `"false"` as true. The value is not quoted, as it may be a key."""
+
+    def hook(value: Any, _: Any) -> Any:
+        if not test(value):
+            raise ValueError(f"expected {expected}")
+        return value
+
+    return hook
+
+
+def _guarded(expected: str, kinds: Any, inner: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    check = _checked(expected, lambda value: isinstance(value, kinds))
+    return lambda value, shape: inner(check(value, shape), shape)
+
+
+def _wait(value: object, _: Any) -> float:
+    if not (length := units.seconds(value)):
+        raise ValueError("expected a time above zero")
+    return length
+
+
+def _choice(shape: Any) -> Callable[[Any, Any], Any]:
+    choices = get_args(shape)
+    return _checked(" or ".join(map(repr, choices)), lambda value: value in choices and type(value) is not bool)
+
+
+def _array(shape: Any) -> Callable[[Any, Any], Any]:
+    """A single string stands for an array of one."""
+    items = _guarded("an array", list | tuple, _CONVERTER.get_structure_hook(list[get_args(shape)[0]]))  # type: ignore[misc]
+
+    def hook(value: Any, _: Any) -> tuple[Any, ...]:
+        found = tuple(items([value] if isinstance(value, str) else value, list[get_args(shape)[0]]))  # type: ignore[misc]
+        if get_args(shape)[-1] is not ... and len(found) != len(get_args(shape)):
+            raise ValueError(f"expected {len(get_args(shape))} values")
+        return found
+
+    return hook
+
+
+def _is_a(generic: object) -> Callable[[Any], bool]:
+    return lambda shape: get_origin(shape) is generic
+
+
+_CONVERTER = cattrs.Converter(forbid_extra_keys=True)
+_CONVERTER.register_structure_hook_factory(
+    attrs.has, lambda shape: _guarded("a table", Mapping, _CONVERTER.gen_structure_attrs_fromdict(shape))
+)
+_CONVERTER.register_structure_hook_factory(
+    is_mapping, lambda shape: _guarded("a table", Mapping, mapping_structure_factory(shape, _CONVERTER))
+)
+_CONVERTER.register_structure_hook_factory(_is_a(tuple), _array)
+_CONVERTER.register_structure_hook_factory(_is_a(Literal), _choice)
+_HOOKS: dict[Any, Callable[[Any, Any], Any]] = {
+    str: _checked("a string", lambda value: isinstance(value, str)),
+    bool: _checked("true or false", lambda value: isinstance(value, bool)),
+    int: _checked("a whole number, 0 or more", lambda value: type(value) is int and value >= 0),
+    Positive: _checked("a whole number above 0", lambda value: type(value) is int and value > 0),
+    Wait: _wait,
+    units.Seconds: lambda value, _: units.seconds(value),
+    units.Bytes: lambda value, _: units.size(value),
+    units.Rate: lambda value, _: units.rate(value),
+}
+for _shape, _hook in _HOOKS.items():
+    _CONVERTER.register_structure_hook(_shape, _hook)

@@ -1,0 +1,168 @@
+"""The supervisor: it accepts connections, owns the hub, watches the config, and decides when to stop."""
+
+import logging
+import signal
+import socket
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import trio
+from attrs import evolve, frozen
+
+from tailrace.config import load
+from tailrace.config.load import Config
+from tailrace.config.structure import ConfigError
+from tailrace.daemon import logs
+from tailrace.daemon.crew import Crew
+from tailrace.daemon.spawning import Spawned
+from tailrace.records import Record
+from tailrace.routing.guards import is_loopback, new_via
+from tailrace.services.hub import Hub
+from tailrace.services.messages import Configure
+from tailrace_streams.http.server import accept
+
+BACKLOG = 4096
+START_TIMEOUT = 60
+NEED_RESTART = ("listen", "workers", "data_dir")
+
+_WATCH_INTERVAL = 0.5
+_log = logging.getLogger("tailrace")
+
+
+class StartError(Exception):
+    """The daemon cannot start. The message is one line for the user."""
+
+
+@frozen
+class Launch:
+    listener: socket.socket
+    workers: list[Spawned]
+    config: Config
+    text: str
+    path: Path | None = None
+    stamp: tuple[int, ...] = ()
+    """Of the file, from before it was read."""
+
+    @property
+    def url(self) -> str:
+        host, port = self.listener.getsockname()[:2]
+        return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def stamp(path: Path) -> tuple[int, ...]:
+    try:
+        status = path.stat()
+    except OSError:
+        return ()
+    return status.st_ino, status.st_mtime_ns, status.st_size
+
+
+def open_listener(address: str, config: Config) -> socket.socket:
+    host, port = load.split_address(address)
+    try:
+        family = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0][0] if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=BACKLOG)
+    except (OSError, UnicodeError) as error:
+        why = str(getattr(error, "strerror", error)).partition(" (while")[0]
+        raise StartError(f"cannot listen on {address}: {why}; choose another address with --listen") from None
+    listener.setblocking(False)
+    try:
+        _check_exposure(listener, config)
+    except ConfigError:
+        listener.close()
+        raise
+    return listener
+
+
+def _is_public(listener: socket.socket) -> bool:
+    return not is_loopback(listener.getsockname()[0])
+
+
+def _check_exposure(listener: socket.socket, config: Config) -> None:
+    if _is_public(listener) and not (config.client_keys or config.options.allow_unauthenticated):
+        raise ConfigError(
+            f"clients: anyone who can reach {listener.getsockname()[0]} could spend your keys; "
+            "add a [clients.NAME] table with a key, or set allow_unauthenticated = true"
+        )
+
+
+class Supervisor:
+    def __init__(self, launch: Launch, on_record: Callable[[Record], None] | None = None) -> None:
+        """Each record is logged, unless it is given to `on_record`."""
+        self._launch = launch
+        self._on_record = on_record or self._log_record
+        self._configure = Configure(launch.text, new_via(), _is_public(launch.listener))
+        self._accepting = trio.CancelScope()
+        self._reload_wanted = trio.Event()
+        self._stopping = False
+
+    async def run(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+        """Started once requests can be served. Returns after `stop`."""
+        async with trio.open_nursery() as services:
+            self.hub = Hub(services, self._launch.config, self._on_record)
+            self._crew = Crew(self.hub, self._configure)
+            services.start_soon(self._accept, task_status)
+            if self._launch.path:
+                services.start_soon(self._watch, self._launch.path)
+            await self._crew.run(self._launch.workers)
+            services.cancel_scope.cancel()
+
+    async def obey_signals(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+        with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
+            task_status.started()
+            async for number in signals:
+                if number == signal.SIGHUP:
+                    self._reload_wanted.set()
+                else:
+                    grace = 0 if self._stopping else self.hub.config.options.shutdown_grace
+                    _log.info("stopping: running streams get %gs to finish", grace)
+                    self.stop(grace)
+
+    def stop(self, grace: float) -> None:
+        self._stopping = True
+        self._accepting.cancel()
+        self._crew.stop(grace)
+
+    async def _accept(self, task_status: trio.TaskStatus[None]) -> None:
+        with self._launch.listener as listener, self._accepting:
+            with trio.move_on_after(START_TIMEOUT) as patience:
+                while self._crew.ready < len(self._launch.workers):
+                    await trio.sleep(0.005)
+            if patience.cancelled_caught:
+                raise StartError("the workers did not start; their errors are above")
+            task_status.started()
+            while True:
+                await self._crew.deal(await accept(listener))
+
+    async def _watch(self, path: Path) -> None:
+        """Reload on SIGHUP, or once a changed file has settled: an editor may truncate it before it writes."""
+        tried = previous = self._launch.stamp
+        while not self._stopping:
+            with trio.move_on_after(_WATCH_INTERVAL):
+                await self._reload_wanted.wait()
+            forced, self._reload_wanted = self._reload_wanted.is_set(), trio.Event()
+            settled, previous = (now := stamp(path)) == previous, now
+            if not self._stopping and (forced or (settled and now != tried)):
+                tried = now
+                try:
+                    await self._reload(load.read_text(path))
+                except ConfigError as error:
+                    _log.error("%s: %s; the old config stays in force", path, error)
+
+    async def _reload(self, text: str) -> None:
+        config = load.parse(text)
+        _check_exposure(self._launch.listener, config)
+        for key in NEED_RESTART:
+            if getattr(config.options, key) != getattr(self._launch.config.options, key):
+                _log.warning("%s has changed, which takes a restart", key)
+        self.hub.config = config
+        logs.configure(config.options.log_format)
+        self._configure = evolve(self._configure, text=text)
+        await self._crew.configure(self._configure)
+        _log.info("the config was reloaded")
+
+    def _log_record(self, record: Record) -> None:
+        with suppress(OSError):
+            sys.stderr.write(logs.request_line(record, self.hub.config.options.log_format) + "\n")

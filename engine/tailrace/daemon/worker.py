@@ -1,0 +1,117 @@
+"""A worker process. It lives exactly as long as its socket to the supervisor."""
+
+import gc
+import logging
+import signal
+import socket
+import sys
+
+import trio
+
+from tailrace.config import load
+from tailrace.daemon import logs
+from tailrace.daemon.app import App, server_limits
+from tailrace.daemon.handoff import receive_connections
+from tailrace.runtime import Runtime
+from tailrace.services import budgets
+from tailrace.services.messages import Configure, Drain, Note, Ready
+from tailrace.services.rpc import Channel, RemoteServices
+from tailrace_streams.faults import Fault
+from tailrace_streams.http.server import Server
+
+LAST_WORDS = 2
+"""Seconds for interrupted streams to send their error, and for records to reach the supervisor."""
+
+_SHUTTING_DOWN = Fault(503, "unavailable", "tailrace is shutting down", "api_error", "shutting_down", retry_after=1)
+_POLL = 0.02
+_log = logging.getLogger("tailrace")
+
+
+class Worker:
+    def __init__(self, rpc: socket.socket, handoff: socket.socket) -> None:
+        self._channel = Channel(rpc)
+        self._handoff = handoff
+        self._services = RemoteServices(self._channel, self._obey)
+        self._serving: tuple[Runtime, Server] | None = None
+        self._grace = trio.CancelScope()
+        self._connections = trio.CancelScope()
+
+    async def run(self) -> None:
+        async with trio.open_nursery() as self._nursery:
+            await self._services.run()
+            self._nursery.cancel_scope.cancel()
+
+    def _obey(self, command: Note) -> None:
+        if isinstance(command, Configure):
+            self._configure(command)
+        elif isinstance(command, Drain):
+            self._grace.deadline = min(self._grace.deadline, trio.current_time() + command.grace)
+            if self._serving is None:
+                self._nursery.cancel_scope.cancel()
+            elif not self._serving[1].stopping:
+                self._serving[1].stop()
+                self._nursery.start_soon(self._drain, *self._serving)
+
+    def _configure(self, command: Configure) -> None:
+        config = load.parse(command.text)
+        logs.configure(config.options.log_format)
+        if self._serving:
+            runtime, server = self._serving
+            runtime.configure(config)
+            server.limits = server_limits(config.options)
+        else:
+            runtime = Runtime(config, self._services, command.via, public=command.public)
+            server = Server(App(runtime), server_limits(config.options), runtime.allowances[budgets.BODIES])
+            self._serving = runtime, server
+            self._nursery.start_soon(runtime.keep_tidy)
+            self._nursery.start_soon(self._serve, server)
+            gc.freeze()  # all that was imported lives for ever, and need not be scanned
+        self._channel.tell(Ready())
+
+    async def _serve(self, server: Server) -> None:
+        async def serve(connection: socket.socket) -> None:
+            try:
+                await server.serve(connection)
+            except Exception:
+                _log.exception("a connection failed")
+
+        with self._connections:
+            async with trio.open_nursery() as nursery:
+                await receive_connections(self._handoff, lambda connection: nursery.start_soon(serve, connection))
+
+    async def _drain(self, runtime: Runtime, server: Server) -> None:
+        with self._grace:
+            await _until_idle(server)
+        for interrupt in list(runtime.running):
+            interrupt(_SHUTTING_DOWN)
+        with trio.move_on_after(LAST_WORDS):
+            await _until_idle(server)
+        self._connections.cancel()
+        with trio.move_on_after(LAST_WORDS):
+            await _until_idle(server)
+            await self._channel.flush()
+        self._nursery.cancel_scope.cancel()
+
+
+async def _until_idle(server: Server) -> None:
+    await trio.sleep(_POLL)  # a connection may have been dealt just before the order to drain
+    while server.connections:
+        await trio.sleep(_POLL)
+
+
+def main() -> None:
+    # A service manager may signal every process at once. The supervisor decides.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+    # A request builds thousands of short-lived objects and no cycles, so young collections would find nothing.
+    gc.set_threshold(20_000, 10, 10)
+    rpc, handoff = (socket.socket(fileno=int(descriptor)) for descriptor in sys.argv[1:])
+
+    async def run() -> None:
+        await Worker(rpc, handoff).run()
+
+    trio.run(run)
+
+
+if __name__ == "__main__":
+    main()

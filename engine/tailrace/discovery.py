@@ -1,0 +1,180 @@
+"""`GET /v1/models`: one list, from an upstream named by header or from all that is configured."""
+
+import logging
+from typing import Any
+
+import msgspec
+import trio
+from attrs import evolve
+
+from tailrace import tokens
+from tailrace.config.load import DEMO
+from tailrace.exchange.job import Job
+from tailrace.exchange.nursery import apply_header_limits
+from tailrace.routing import outbound
+from tailrace.routing.router import Target
+from tailrace_streams import jsontext
+from tailrace_streams.faults import TailraceError, bad_reply
+from tailrace_streams.http.messages import Outbound
+from tailrace_streams.http.transport import read_up_to
+from tailrace_wires import fields
+from tailrace_wires.errors import read_error
+from tailrace_wires.registry import FRONTS, WIRES
+from tailrace_wires.shape import objects
+from tailrace_wires.wire import Json
+
+_log = logging.getLogger("tailrace")
+_ANY = msgspec.json.Decoder()
+
+
+class _Unrecognised(Exception):
+    """A 200 whose body is no list that we know."""
+
+
+async def list_models(job: Job) -> bytes:
+    front = FRONTS["anthropic" if "anthropic-version" in job.inbound.named else "chat"]
+    if job.steering.base_url is None:
+        return front.encode_models(await _configured(job))
+    target = job.setup.router.by_header(None, job.steering.base_url, job.steering.format, job.caller)
+    await apply_header_limits(job, target)
+    try:
+        return front.encode_models(await _Discovery(job, target).run())
+    except _Unrecognised as unrecognised:
+        return bytes(unrecognised.args[0])
+
+
+async def _configured(job: Job) -> list[Json]:
+    """A provider that fails is left out: one that is down must not hide the others."""
+    router, config = job.setup.router, job.setup.config
+    lists: dict[str, list[Json]] = {}
+
+    async def fetch(target: Target) -> None:
+        try:
+            lists[target.provider] = await _Discovery(job, target).run()
+        except (TailraceError, _Unrecognised) as error:
+            _log.warning(
+                "no models from %s: %s", target.provider, error if isinstance(error, TailraceError) else "not a list"
+            )
+
+    async with trio.open_nursery() as nursery:
+        for name, provider in config.providers.items():
+            target = router.provider_target(name, None)
+            if target and target.base and (target.key or (provider.configured and target.has_key)):
+                lists[name] = []
+                nursery.start_soon(fetch, target)
+
+    named = [name for name in config.options.models if not any(mark in name for mark in "*?[")]
+    models = [{"id": name, **_described(router.by_name(name)[0])} for name in named]
+    for provider_name, listed in lists.items():
+        models += [model | {"id": f"{provider_name}/{model['id']}"} for model in listed]
+    return [*models, {"id": f"{DEMO}/echo", "owned_by": "tailrace", "display_name": "Echo (simulated)"}]
+
+
+def _described(target: Target) -> Json:
+    settings = target.settings
+    return fields.given(
+        owned_by=target.provider, context_window=settings.context_window, max_output=settings.max_output
+    )
+
+
+class _Discovery:
+    """One provider's list. Refresh, pages and enrichment share one budget."""
+
+    def __init__(self, job: Job, target: Target) -> None:
+        self._job = job
+        self._target = target
+        self._options = job.options
+        self._bytes: int = job.options.models_discovery_max_bytes
+        self._pages: int = job.options.models_discovery_max_pages
+
+    async def run(self) -> list[Json]:
+        models = None
+        with trio.move_on_after(self._options.models_discovery_timeout):
+            await self._renew()
+            try:
+                models = await (self._cursor() if self._target.wire == "cursor" else self._pages_of_models())
+            except TailraceError as error:
+                raise _failed(error.fault.message) from None
+            try:
+                await self._enrich(models)
+            except (TailraceError, ValueError) as error:
+                _log.warning("the models of %s were not enriched: %s", self._target.provider, error)
+        if models is None:
+            raise _failed("it took longer than models_discovery_timeout")
+        return models
+
+    async def _renew(self) -> None:
+        job = self._job
+        self._target = await tokens.with_current_token(job.runtime, job.setup, self._target)
+        if renewed := await tokens.renew_for_caller(job.runtime, job.setup, self._target, job.steering):
+            self._target = evolve(self._target, key=renewed[0])
+
+    async def _pages_of_models(self) -> list[Json]:
+        speaks_anthropic = self._target.by_header and "anthropic-version" in self._job.inbound.named
+        if self._target.wire is None and speaks_anthropic:
+            self._target = evolve(self._target, wire="anthropic")
+        wire = WIRES[self._target.wire or "chat"]
+        models: dict[str, Json] = {}
+        query = dict(wire.models_query)
+        while True:
+            body = await self._fetch(outbound.with_query(outbound.endpoint(self._target, "/models"), query))
+            try:
+                page = wire.decode_models(body)
+            except ValueError:
+                if models:
+                    raise bad_reply("a later page is not a list of models") from None
+                raise _Unrecognised(body) from None
+            models |= {model["id"]: model for model in page.models if isinstance(model.get("id"), str)}
+            if len(models) > self._options.models_discovery_max_entries:
+                raise bad_reply("the list is longer than models_discovery_max_entries")
+            if not page.next_query:
+                return list(models.values())
+            query |= page.next_query
+
+    async def _cursor(self) -> list[Json]:
+        from tailrace_bridge.models import list_models
+        from tailrace_bridge.target import Target as RunTarget
+
+        target = self._target
+        run_target = RunTarget(str(target.base), target.key or "", headers=dict(outbound.profile_headers(target)))
+        return await list_models(run_target, self._bytes, context_window=self._options.cursor_default_context_window)
+
+    async def _enrich(self, models: list[Json]) -> None:
+        settings, base = self._target.settings, self._target.base
+        if not (settings.models_path and settings.models_keys and base):
+            return
+        document: Any = jsontext.decode(_ANY, await self._fetch(base.join(settings.models_path)))
+        listed = (document.get("models") or document.get("data")) if isinstance(document, dict) else document
+        details = {str(entry.get("id")): entry for entry in objects(listed)}
+        for model in models:
+            for key in settings.models_keys:
+                if model.get(key) is None and (value := details.get(model["id"], {}).get(key)) is not None:
+                    model[key] = value
+
+    async def _fetch(self, path: str) -> bytes:
+        job, target = self._job, self._target
+        assert target.base is not None
+        if (pages := self._pages) <= 0:
+            raise bad_reply("there are more pages than models_discovery_max_pages")
+        self._pages = pages - 1
+        came_in = job.caller.key_header if job.steering.format is None else None
+        key = outbound.key_header(target, job.steering, came_in)
+        headers = outbound.layered(target, [("via", f"1.1 {job.runtime.via}")], key, outbound.profile_headers(target))
+        request = Outbound("GET", target.base.origin, outbound.with_query(path, target.settings.query), headers)
+        response = await job.runtime.transports.choose(request.origin, http2=target.settings.http2).send(request)
+        try:
+            body, complete = await read_up_to(response, self._bytes)
+        finally:
+            await response.aclose()
+        self._bytes -= len(body)
+        if response.status != 200:
+            raise bad_reply(
+                f"the upstream answered {response.status}: {read_error(response.status, target.redact(body)).message}"
+            )
+        if not complete:
+            raise bad_reply("the list is larger than models_discovery_max_bytes")
+        return body
+
+
+def _failed(why: str) -> TailraceError:
+    return bad_reply(f"model discovery failed: {why}", code="discovery_failed")

@@ -1,0 +1,84 @@
+"""A leg whose events come from a Cursor run, which the hub owns."""
+
+from tailrace.exchange.job import Job
+from tailrace.exchange.translated import EventLeg
+from tailrace.routing import outbound
+from tailrace.services.messages import CloseRun, OpenRun, ReadRun
+from tailrace.services.packing import unpack_events
+from tailrace_bridge import prompt
+from tailrace_bridge.limits import MAX_WHOLE_ANSWER_BYTES
+from tailrace_bridge.target import Target as RunTarget
+from tailrace_bridge.target import park_scope
+from tailrace_streams.blocks import Reasoning
+from tailrace_streams.events import BlockStart, BlockStop, Delta, Event
+from tailrace_wires.wire import Rules
+
+_RULES = Rules(name="cursor", carries=lambda media: True)
+
+
+class CursorLeg(EventLeg):
+    empty_is_answer = retries_itself = True
+
+    def _max_bytes(self, job: Job) -> int:
+        return super()._max_bytes(job) if job.stream else min(super()._max_bytes(job), MAX_WHOLE_ANSWER_BYTES)
+
+    async def prepare(self) -> None:
+        job, target = self.job, self.target
+        self._prompt = prompt.lower(await self._fit(_RULES), job.losses)
+        self._enforce_loss_policy()
+        self.attempt.model = self._prompt.model.id
+        scope = park_scope(
+            base_url=str(target.base),
+            path=job.steering.path,
+            auth_header=job.steering.auth_header or "authorization",
+            credential=target.provider if target.settings.refresh_token_env else target.key or "",
+            model=job.model or "",
+            client_label=job.caller.label,
+            client_key_name=job.caller.name or "",
+            profile_headers=target.settings.headers,
+        )
+        waits = (job.options.upstream_timeout, (job.steering.timeout_ms or 0) / 1000)
+        self._run_target = RunTarget(
+            str(target.base),
+            target.key or "",
+            scope,
+            path=job.steering.path,
+            headers=dict(outbound.overridden(outbound.profile_headers(target), job.overrides(target))),
+            header_timeout=min(filter(None, waits), default=0),
+            heartbeat_interval=job.options.cursor_heartbeat_interval,
+            park_ttl=job.options.cursor_park_ttl,
+            quality_retries=job.options.quality_retries,
+        )
+
+    def _overall_timeout(self) -> None:
+        """The run has its own limit, on the wait for headers alone."""
+
+    async def _run(self) -> None:
+        services = self.job.runtime.services
+        ticket, thoughts = next(services.tickets), set[int]()
+        try:
+            await services.call(OpenRun(ticket, self._run_target, self._prompt))
+            self.attempt.status_code = 200
+            self._listen()
+            while True:
+                packed = await services.call(ReadRun(ticket))
+                self.timer.touch()
+                events = unpack_events(packed)
+                if await self._take(events if self.job.stream else _without_thinking(events, thoughts), len(packed)):
+                    return
+        finally:
+            services.tell(CloseRun(ticket))
+
+
+def _without_thinking(events: list[Event], thoughts: set[int]) -> list[Event]:
+    """For a whole answer. The blocks that remain close ranks."""
+    kept: list[Event] = []
+    for event in events:
+        if isinstance(event, BlockStart) and isinstance(event.block, Reasoning):
+            thoughts.add(event.index)
+        if isinstance(event, BlockStart | Delta | BlockStop):
+            if event.index in thoughts:
+                continue
+            event.index -= sum(index < event.index for index in thoughts)
+        kept.append(event)
+    return kept

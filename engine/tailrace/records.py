@@ -1,0 +1,118 @@
+"""What is known of one request when it ends. It holds no key, and no content unless an operator asks for previews."""
+
+from attrs import Factory, define
+
+from tailrace_streams.events import Usage
+
+
+@define
+class Attempt:
+    """One send to one provider. Times are in milliseconds from its start."""
+
+    provider: str
+    model: str | None
+    start: float
+    """Seconds since the epoch."""
+    wire: str | None = None
+    translated: bool = True
+    status_code: int | None = None
+    error_type: str | None = None
+    error_code: str | None = None
+    error_msg: str | None = None
+    usage: Usage | None = None
+    duration_ms: float = 0
+    connect_ms: float | None = None
+    tls_ms: float | None = None
+    first_byte_ms: float | None = None
+    ttft_ms: float | None = None
+    first_reasoning_ms: float | None = None
+    first_answer_ms: float | None = None
+    provider_response_id: str = ""
+    provider_request_id: str | None = None
+    provider_server: str | None = None
+    provider_model: str | None = None
+    processing_ms: float | None = None
+    retry_after_ms: float | None = None
+    rate_limit_limit: float | None = None
+    rate_limit_remaining: float | None = None
+    response_headers: dict[str, str] = Factory(dict)
+    upstream_gzip: bool = False
+
+
+@define
+class Record:
+    id: str
+    start: float
+    """Seconds since the epoch."""
+    method: str = "POST"
+    path: str = ""
+    stream: bool = False
+    client: str = "unknown"
+    client_key: str | None = None
+    """The key's name."""
+    client_ip: str = ""
+    client_lang: str | None = None
+    client_meta: dict[str, str] = Factory(dict)
+    client_wire: str | None = None
+    user_agent: str | None = None
+    conversation_id: str | None = None
+    parent_conversation_id: str | None = None
+
+    requested_model: str | None = None
+    provider: str | None = None
+    model: str | None = None
+    key_hash: str = ""
+    parameters: dict[str, str | float | bool] = Factory(dict)
+    turns: dict[str, int] = Factory(dict)
+
+    status_code: int = 0
+    """What the client was sent; that of the fault if it came in-band, and 499 if the client left."""
+    finish_reason: str | None = None
+    error_type: str | None = None
+    error_code: str | None = None
+    error_msg: str | None = None
+    tool_calls: int = 0
+    tool_names: list[str] = Factory(list)
+    provider_tools: list[str] = Factory(list)
+    losses: list[str] = Factory(list)
+    dropped_reasoning: int = 0
+    client_disconnected: bool = False
+    rate_limited: bool = False
+    attempts: list[Attempt] = Factory(list)
+
+    usage: Usage | None = None
+    """Summed over the attempts."""
+    chunks: int = 0
+    request_bytes: int = 0
+    response_bytes: int = 0
+    duration_ms: float = 0
+    queue_wait_ms: float = 0
+    request_preview: str | None = None
+    response_preview: str | None = None
+
+    @property
+    def retries(self) -> int:
+        return max(len(self.attempts) - 1, 0)
+
+    @property
+    def ttft_ms(self) -> float | None:
+        return self.attempts[-1].ttft_ms if self.attempts else None
+
+    def line(self) -> str:
+        """The record as one line of the log."""
+        route = f"{self.provider}/{self.model or ''}" if self.provider else self.requested_model or "-"
+        words = [str(self.status_code), self.path or "-", route, f"{self.duration_ms:.0f}ms"]
+        facts = {
+            "ttft": None if self.ttft_ms is None else f"{self.ttft_ms:.0f}ms",
+            "in": self.usage and self.usage.input,
+            "cached": self.usage and self.usage.cache_read,
+            "out": self.usage and self.usage.output,
+            "finish": self.finish_reason,
+            "retries": self.retries,
+            "losses": ",".join(self.losses),
+            "client": self.client_key,
+            "error": self.error_code or self.error_type,
+            "id": self.id,
+        }
+        line = " ".join(words + [f"{name}={value}" for name, value in facts.items() if value])
+        return line if line.isprintable() else line.encode("unicode_escape").decode()

@@ -1,0 +1,1 @@
+"""Who may ask, where a request goes, and with which headers."""

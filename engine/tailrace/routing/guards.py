@@ -1,0 +1,146 @@
+"""Who may use this tailrace, and who is asking."""
+
+import hashlib
+import hmac
+import ipaddress
+import secrets
+from urllib.parse import urlsplit
+
+from attrs import define, field
+
+from tailrace.config.load import Config
+from tailrace.routing.steering import Steering
+from tailrace.routing.urls import climbs
+from tailrace_streams.faults import Fault, TailraceError, bad_request, echo
+from tailrace_streams.http.messages import Inbound
+
+MAX_LABEL = 128
+
+
+@define
+class Caller:
+    label: str
+    name: str | None = None
+    """Of the client key."""
+    upstream_key: str | None = field(default=None, repr=False)
+    """One that the caller brought, and the header that it came in."""
+    key_header: str | None = None
+
+    @property
+    def scope(self) -> str:
+        """Nothing that is stored for one scope can be reached from another."""
+        return f"{self.name or ''}:{fingerprint(self.upstream_key) if self.upstream_key else ''}"
+
+
+def fingerprint(secret: str) -> str:
+    return hashlib.sha256(secret.encode()).hexdigest()
+
+
+def new_via() -> str:
+    """A name for one tailrace, by which it knows a request that it has itself sent."""
+    return f"tailrace-{secrets.token_hex(6)}"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
+
+
+class Guards:
+    def __init__(self, config: Config, via: str, *, public: bool) -> None:
+        """`public` says that the daemon listens beyond loopback."""
+        self._config = config
+        self._via = via
+        self._public = public
+        self._digests = {name: fingerprint(key) for name, key in config.client_keys.items()}
+        self._own_host: str | None = None
+
+    def admit(self, request: Inbound) -> str | None:
+        """The name of the request's client key. Raises if the request may not be served."""
+        if "via" in request.named and any(name == "via" and self._via in value for name, value in request.headers):
+            message = "this request has already passed through this tailrace; a provider's base URL points back at it"
+            raise TailraceError(Fault(508, "proxy", message, "api_error", "loop_detected"))
+        if not self._digests:
+            self._refuse_web_pages(request)
+            return None
+        offered = [fingerprint(key) for _, key in offered_keys(request)]
+        matches = [
+            name for name, digest in self._digests.items() for key in offered if hmac.compare_digest(digest, key)
+        ]
+        if not matches:
+            message = "this tailrace needs one of its client keys, as a Bearer token or in x-api-key"
+            raise TailraceError(Fault(401, "client_error", message, "authentication_error", "invalid_api_key"))
+        return matches[0]
+
+    def identify(self, request: Inbound, steering: Steering) -> Caller:
+        caller = Caller(client_label(request, steering), self.admit(request), steering.key)
+        if steering.base_url:
+            self._check_base_url(request, steering)
+            if not caller.upstream_key and not self._digests:
+                caller.key_header, caller.upstream_key = next(iter(offered_keys(request)), (None, None))
+        return caller
+
+    def _check_base_url(self, request: Inbound, steering: Steering) -> None:
+        allowed = self._config.allowed_base_urls
+        if not allowed and not (self._public or self._digests):
+            return
+        covered = steering.base_url and any(entry.covers(steering.base_url) for entry in allowed)
+        if not covered or climbs(steering.path or request.path):
+            raise bad_request(f"X-Proxy-Base-URL: {echo(str(steering.base_url))} is not among allowed_base_urls")
+
+    def _refuse_web_pages(self, request: Inbound) -> None:
+        """Any page can make a browser post here, and by rebinding its own name to this address it can read replies."""
+        options, host = self._config.options, request.named.get("host")
+        if host is not None and host != self._own_host:
+            name = _host_of(f"//{host}")
+            if not (is_loopback(name) or name in options.allowed_hosts or (self._public and _is_address(name))):
+                raise _forbidden(f"the Host {echo(host)} is not this machine; use client keys, or allowed_hosts")
+            self._own_host = host
+        origin = request.named.get("origin")
+        if origin is None:
+            foreign = request.named.get("sec-fetch-site") == "cross-site" and request.path.startswith(
+                ("/v1", "/models")
+            )
+        else:
+            foreign = origin.partition("://")[2] != host and origin not in options.allowed_origins
+        if foreign:
+            raise _forbidden(f"a request from the web page {echo(origin or '?')} needs client keys, or allowed_origins")
+
+
+def _host_of(url: str) -> str:
+    try:
+        return urlsplit(url).hostname or ""
+    except ValueError:
+        return ""
+
+
+def _is_address(host: str) -> bool:
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return True
+
+
+def _forbidden(message: str) -> TailraceError:
+    return TailraceError(Fault(403, "client_error", message, "permission_error"))
+
+
+def offered_keys(request: Inbound) -> list[tuple[str, str]]:
+    bearer = request.named.get("authorization", "")
+    if bearer[:7].lower() in ("bearer ", "bearer"):
+        bearer = bearer[7:].strip()
+    keys = (("authorization", bearer), ("x-api-key", request.named.get("x-api-key", "")))
+    return [(header, key) for header, key in keys if key]
+
+
+def client_label(request: Inbound, steering: Steering) -> str:
+    named = request.named
+    word = named.get("user-agent", "").partition(" ")[0]
+    if steering.client:
+        return (word if word.partition("/")[0] == steering.client else steering.client)[:MAX_LABEL]
+    if language := named.get("x-stainless-lang"):
+        return f"{language} {named.get('x-stainless-package-version', '')}".strip()[:MAX_LABEL]
+    return word[:MAX_LABEL] or "unknown"

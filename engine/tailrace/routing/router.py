@@ -1,0 +1,154 @@
+"""Finding a request's upstreams: by its headers, or by its model's name."""
+
+import functools
+import ipaddress
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+
+from attrs import evolve, field, frozen
+
+from tailrace.config.load import DEMO, Config
+from tailrace.config.providers import Provider
+from tailrace.config.schema import Settings
+from tailrace.config.structure import suggestion
+from tailrace.routing.guards import Caller, fingerprint
+from tailrace.routing.steering import Steering
+from tailrace.routing.urls import BaseUrl
+from tailrace.sources import Source
+from tailrace_streams.faults import Fault, TailraceError, bad_request, echo
+from tailrace_wires.registry import WIRES
+
+MAX_MODEL_NAME = 512
+_CACHED_ROUTES = 1024
+_SHORTEST_SECRET = 8
+
+
+@frozen
+class Target:
+    """One place that can serve a request."""
+
+    provider: str
+    model: str | None
+    settings: Settings
+    wire: str | None = None
+    """None if it is a `source`, or takes whatever the client sends."""
+    base: BaseUrl | None = None
+    key: str | None = field(default=None, repr=False)
+    by_header: bool = False
+    source: Source | None = None
+    key_hash: str = field(init=False)
+    origin: str = field(init=False)
+    """Stamped on reasoning state. It reaches clients, so it must reveal nothing of the key."""
+
+    @key_hash.default
+    def _hash_key(self) -> str:
+        return fingerprint(self.key) if self.key else ""
+
+    @origin.default
+    def _stamp(self) -> str:
+        # A token may be renewed every hour, while the state that was issued under it stays good.
+        lasting_key = "" if self.by_header or self.settings.refresh_token_env else self.key
+        return fingerprint(f"tailrace origin\n{self.base or self.provider}\n{lasting_key}")[:16]
+
+    @property
+    def has_key(self) -> bool:
+        """True also if it needs none."""
+        return bool(self.key or self.settings.refresh_token_env or not self.settings.api_key_env)
+
+    def redact(self, body: bytes) -> bytes:
+        """Some servers quote the key that they refuse."""
+        return body.replace(self.key.encode(), b"[key]") if self.key and len(self.key) >= _SHORTEST_SECRET else body
+
+    def check_key(self) -> None:
+        if not self.has_key:
+            message = f"the provider {self.provider} has no key: set {self.settings.api_key_env} and restart tailrace"
+            raise TailraceError(Fault(401, "denied", message, "authentication_error", "missing_api_key"))
+
+
+class Router:
+    def __init__(self, config: Config, sources: Mapping[str, Source]) -> None:
+        self._config = config
+        self._sources = sources
+        self._globs = [name for name in config.options.models if any(mark in name for mark in "*?[")]
+        self.by_name = functools.lru_cache(_CACHED_ROUTES)(self._by_name)
+        self._profile = functools.lru_cache(_CACHED_ROUTES)(self._profile_settings)
+
+    @functools.cached_property
+    def passthrough_paths(self) -> set[str]:
+        """Those that any provider lists."""
+        layers = (layer for provider in self._config.providers.values() for layer in provider.layers)
+        return {
+            *Settings().passthrough_paths,
+            *(path for layer in layers for path in layer.values.get("passthrough_paths", ())),
+        }
+
+    def route(self, model: str | None, steering: Steering, caller: Caller) -> tuple[Target, ...]:
+        if model and len(model) > MAX_MODEL_NAME:
+            raise bad_request(f"model is longer than {MAX_MODEL_NAME} characters", param="model")
+        if steering.base_url:
+            return (self.by_header(model, steering.base_url, steering.format, caller),)
+        if not model:
+            raise bad_request("model is required: a string such as demo/echo", param="model")
+        targets = self.by_name(model)
+        if caller.upstream_key:  # a key is for one provider, so there is nowhere to fail over to
+            return (evolve(targets[0], key=caller.upstream_key),)
+        return targets
+
+    def by_header(self, model: str | None, base: BaseUrl, wire: str | None, caller: Caller) -> Target:
+        label = _label(base)
+        label = self._config.options.provider_aliases.get(label, label)
+        return Target(label, model, self._profile(label, model, wire), wire, base, caller.upstream_key, by_header=True)
+
+    def provider_target(self, name: str, model: str | None) -> Target | None:
+        if source := self._sources.get(name):
+            return Target(name, model, Settings(), source=source)
+        provider = self._config.providers.get(name)
+        if provider is None or not (settings := provider.settings(model)).base_url:
+            return None
+        key = (settings.api_key or "").strip() or self._config.secret(settings.api_key_env)
+        return Target(
+            name, model, self._with_cap(settings, settings.wire), settings.wire, BaseUrl.parse(settings.base_url), key
+        )
+
+    def _by_name(self, name: str) -> tuple[Target, ...]:
+        table = self._config.options.models
+        entry = name if name in table else next((glob for glob in self._globs if fnmatchcase(name, glob)), None)
+        listed = [name] if entry is None else [text.replace("*", name) for text in table[entry]]
+        targets = []
+        for text in listed:
+            provider, _, model = text.partition("/")
+            target = self.provider_target(provider, model) if model else None
+            if target is None or (provider == DEMO and model != "echo"):
+                raise self._unknown(name)
+            targets.append(target)
+        return tuple(targets)
+
+    def _unknown(self, name: str) -> TailraceError:
+        model = name.partition("/")[2]
+        providers = [f"{provider}/{model}" for provider in self._config.providers if model]
+        hint = suggestion(name, [f"{DEMO}/echo", *self._config.options.models, *providers])
+        message = f"unknown model {echo(name)}{hint}: use provider/model, or a name from [models] in the config"
+        return TailraceError(Fault(404, "client_error", message, "invalid_request_error", "model_not_found", "model"))
+
+    def _profile_settings(self, label: str, model: str | None, wire: str | None) -> Settings:
+        provider = self._config.providers.get(label)
+        profile = provider if provider and provider.configured else Provider(label, (), configured=False)
+        settings = profile.settings(model, late_system="keep")
+        # What a provider with a key of its own stores beside it may be secret too.
+        if settings.api_key or settings.api_key_env:
+            settings = evolve(settings, headers={})
+        settings = evolve(settings, api_key=None, api_key_env=None, refresh_token_env=None, query={})
+        return self._with_cap(settings, wire)
+
+    def _with_cap(self, settings: Settings, wire: str | None) -> Settings:
+        if wire in WIRES and WIRES[wire].needs_output_cap and not settings.default_max_output:
+            return evolve(settings, default_max_output=self._config.options.anthropic_default_max_tokens)
+        return settings
+
+
+def _label(base: BaseUrl) -> str:
+    try:
+        ipaddress.ip_address(base.origin.host)
+    except ValueError:
+        return base.origin.host
+    return base.origin.authority

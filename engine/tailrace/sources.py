@@ -1,0 +1,70 @@
+"""Python generators as providers."""
+
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable
+from typing import TypeAlias
+
+from tailrace_streams.blocks import Reasoning, Refusal, Text, ToolCall
+from tailrace_streams.events import BlockStart, BlockStop, Delta, Event, Failure, Finish, TurnStart
+from tailrace_streams.request import Request
+
+Output: TypeAlias = str | Text | Reasoning | Refusal | ToolCall | Event
+Source: TypeAlias = Callable[[Request], AsyncIterable[Output] | Iterable[Output]]
+"""Yields text, pieces of reasoning, whole calls, and perhaps a Usage and a Finish. Or, from a TurnStart on, events."""
+
+
+async def batches_of(source: Source, request: Request) -> AsyncGenerator[list[Event], None]:
+    outputs = source(request)
+    shaper = _Shaper(request.model)
+    try:
+        if isinstance(outputs, AsyncIterable):
+            async for output in outputs:
+                yield shaper.events(output)
+        else:
+            for output in outputs:
+                yield shaper.events(output)
+    finally:
+        if close := getattr(outputs, "aclose", None):
+            await close()
+        elif close := getattr(outputs, "close", None):
+            close()
+    if not shaper.verbatim:
+        yield shaper.events(Finish())
+
+
+class _Shaper:
+    def __init__(self, model: str) -> None:
+        self.verbatim: bool | None = None
+        self._model = model
+        self._index = -1
+        self._open: type | None = None
+        self._called = False
+
+    def events(self, output: Output) -> list[Event]:
+        events: list[Event] = []
+        if self.verbatim is None:
+            self.verbatim = isinstance(output, TurnStart)
+            if not self.verbatim:
+                events.append(TurnStart(model=self._model))
+        match block := Text(output) if isinstance(output, str) else output:
+            case Text() | Reasoning() | Refusal():
+                if block.text and self._open is not type(block):
+                    events += self._start(type(block)())
+                return [*events, Delta(self._index, block.text)] if block.text else events
+            case ToolCall():
+                self._called = True
+                events += self._start(ToolCall(block.id, block.name))
+                return [*events, Delta(self._index, block.arguments), *self._stop()]
+            case Finish(reason="stop") if self._called:
+                return [*events, *self._stop(), Finish("tool_calls")]
+            case Finish() | Failure():
+                return [*events, *self._stop(), block]
+        return [*events, block]
+
+    def _start(self, block: Text | Reasoning | Refusal | ToolCall) -> list[Event]:
+        closing = self._stop()
+        self._index, self._open = self._index + 1, type(block)
+        return [*closing, BlockStart(self._index, block)]
+
+    def _stop(self) -> list[Event]:
+        was_open, self._open = self._open, None
+        return [BlockStop(self._index)] if was_open else []

@@ -1,0 +1,32 @@
+"""Asking the hub to renew an access token."""
+
+from attrs import evolve
+
+from tailrace.routing.router import Target
+from tailrace.routing.steering import Steering
+from tailrace.runtime import Runtime, Setup
+from tailrace.services.messages import CurrentToken, HandBack, Refresh
+
+
+async def with_current_token(runtime: Runtime, setup: Setup, target: Target) -> Target:
+    """A configured provider's target, with its token renewed if need be."""
+    if not (
+        refresh_token := target.settings.refresh_token_env and setup.config.secret(target.settings.refresh_token_env)
+    ):
+        return target
+    token = await runtime.services.call(CurrentToken(_refresh(target, refresh_token)))
+    return evolve(target, key=token or None)
+
+
+async def renew_for_caller(
+    runtime: Runtime, setup: Setup, target: Target, steering: Steering
+) -> tuple[str, bytes] | None:
+    """If the caller's token is expiring and could be renewed: the new one, and the body that hands it back."""
+    if not (steering.refresh_token and target.key and target.by_header and setup.options.auto_token_refresh):
+        return None
+    return await runtime.services.call(HandBack(_refresh(target, steering.refresh_token)))
+
+
+def _refresh(target: Target, refresh_token: str) -> Refresh:
+    settings = target.settings
+    return Refresh(settings.refresh, str(target.base), settings.refresh_url, target.key or "", refresh_token)

@@ -1,0 +1,72 @@
+"""The types that the server, the transports and the engine share. Header names are always in lower case."""
+
+from typing import Protocol, TypeAlias
+
+from attrs import define, field, frozen
+
+Headers: TypeAlias = list[tuple[str, str]]
+
+
+@define
+class Inbound:
+    """A request from a client."""
+
+    method: str
+    path: str
+    query: str = field(repr=False)
+    headers: Headers = field(repr=False)
+    body: bytes = field(default=b"", repr=False)
+    peer: str = ""
+    named: dict[str, str] = field(init=False, repr=False)
+    """The headers by name. Of repeated ones, the last."""
+
+    def __attrs_post_init__(self) -> None:
+        self.named = dict(self.headers)
+
+
+class ClientGone(Exception):
+    """The client left, or stopped reading."""
+
+
+class Sink(Protocol):
+    """Where a reply goes. One that is never given its `last` write is cut off, visibly."""
+
+    def start(self, status: int, headers: Headers) -> None: ...
+
+    def write(self, data: bytes, *, last: bool = False) -> bool:
+        """Never blocks. If it returns False, `drain` must come before the next write."""
+
+    async def drain(self) -> None: ...
+
+
+async def reply(sink: Sink, status: int, headers: Headers, body: bytes) -> None:
+    sink.start(status, headers)
+    if not sink.write(body, last=True):
+        await sink.drain()
+
+
+@frozen(cache_hash=True)
+class Origin:
+    scheme: str
+    host: str
+    port: int
+
+    @property
+    def authority(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return host if self.port == (443 if self.scheme == "https" else 80) else f"{host}:{self.port}"
+
+
+@define
+class Outbound:
+    """A request to an upstream. `target` is its escaped path and query."""
+
+    method: str
+    origin: Origin
+    target: str = field(repr=False)
+    headers: Headers = field(repr=False)
+    body: bytes = field(default=b"", repr=False)
+
+
+def header_lines(headers: Headers) -> str:
+    return "".join([f"{name}: {value}\r\n" for name, value in headers])

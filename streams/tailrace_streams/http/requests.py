@@ -1,0 +1,112 @@
+"""Parsing clients' requests. No I/O."""
+
+from collections import deque
+
+import httptools
+from attrs import Factory, define
+
+from tailrace_streams.faults import TailraceError, bad_request, echo
+from tailrace_streams.http.messages import Headers, Inbound, header_lines
+
+MAX_HEAD_BYTES = 64 << 10
+
+
+@define
+class Arrival:
+    """A request whose head is in."""
+
+    request: Inbound
+    http11: bool
+    keep_alive: bool
+    pieces: list[bytes] = Factory(list)
+    size: int = 0
+    complete: bool = False
+    after_upgrade: bytes | None = None
+    """For a WebSocket handshake, what followed it."""
+
+
+class RequestParser:
+    def __init__(self, peer: str) -> None:
+        self.arrivals: deque[Arrival] = deque()
+        self.error: TailraceError | None = None
+        """What ended parsing. Requests that were complete before it are still served."""
+        self.in_head = False
+        self._peer = peer
+        self._parser = httptools.HttpRequestParser(self)
+        self._url = b""
+        self._headers: Headers = []
+        self._overhead = 0
+
+    def feed(self, data: bytes | memoryview) -> None:
+        # llhttp buffers a header or trailer until it ends. The callbacks reset this count.
+        self._overhead += len(data)
+        try:
+            self._parser.feed_data(data)
+        except httptools.HttpParserUpgrade as upgrade:
+            self._upgrade(bytes(data[upgrade.args[0] :]))
+        except httptools.HttpParserError as error:
+            cause = error.__context__
+            self.error = cause if isinstance(cause, TailraceError) else bad_request(f"malformed HTTP request: {error}")
+        if self._overhead > MAX_HEAD_BYTES:
+            self.error = self.error or _head_too_large()
+
+    def _upgrade(self, rest: bytes) -> None:
+        request = self.arrivals[-1].request
+        if request.method == "CONNECT":
+            self.arrivals[-1].keep_alive = False
+        elif request.method == "GET" and request.named.get("upgrade", "").lower() == "websocket":
+            self.arrivals[-1].after_upgrade = rest
+        else:
+            # Java's client and curl offer h2c. llhttp stops at the offer, so read the request again without it.
+            self.arrivals.pop()
+            kept = header_lines([header for header in request.headers if header[0] != "upgrade"])
+            self._parser = httptools.HttpRequestParser(self)
+            self.feed(
+                b"%s %s HTTP/1.1\r\n%s\r\n%s" % (request.method.encode(), self._url, kept.encode("latin-1"), rest)
+            )
+
+    def on_message_begin(self) -> None:
+        self.in_head, self._url, self._headers = True, b"", []
+
+    def on_url(self, url: bytes) -> None:
+        self._url += url
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if self.in_head:
+            self._headers.append((name.decode("latin-1").lower(), value.decode("latin-1").strip(" \t")))
+
+    def on_headers_complete(self) -> None:
+        parser = self._parser
+        path, _, query = self._url.decode("latin-1").partition("?")
+        request = Inbound(parser.get_method().decode(), path, query, self._headers, b"", self._peer)
+        arrival = Arrival(request, parser.get_http_version() == "1.1", parser.should_keep_alive())
+        self.arrivals.append(arrival)
+        if self._overhead > MAX_HEAD_BYTES and len(self._url) + len(header_lines(self._headers)) > MAX_HEAD_BYTES:
+            raise _head_too_large()
+        self.in_head, self._overhead = False, 0
+        _check_framing(arrival)
+
+    def on_body(self, body: bytes) -> None:
+        arrival = self.arrivals[-1]
+        arrival.pieces.append(body)
+        arrival.size += len(body)
+        self._overhead = 0
+
+    def on_message_complete(self) -> None:
+        self.arrivals[-1].complete, self._overhead = True, 0
+
+
+def _check_framing(arrival: Arrival) -> None:
+    """What a proxy in front might read differently. llhttp has refused two lengths, or a length beside chunking."""
+    request = arrival.request
+    if "transfer-encoding" in request.named:
+        codings = [value.lower() for name, value in request.headers if name == "transfer-encoding"]
+        if codings != ["chunked"] or not arrival.http11:
+            raise bad_request(f"ambiguous framing: Transfer-Encoding {echo(', '.join(codings))} is not accepted")
+    repeated = len(request.named) < len(request.headers) and sum(name == "host" for name, _ in request.headers) > 1
+    if repeated or (arrival.http11 and "host" not in request.named):
+        raise bad_request("a request needs exactly one Host header")
+
+
+def _head_too_large() -> TailraceError:
+    return bad_request(f"the request's headers are over the limit of {MAX_HEAD_BYTES} bytes", status=431)

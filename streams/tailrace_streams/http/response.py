@@ -1,0 +1,159 @@
+"""Reading one upstream response from a connection."""
+
+import zlib
+from collections.abc import Callable
+
+import httptools
+from trio.lowlevel import checkpoint
+
+from tailrace_streams.faults import TailraceError, bad_reply, too_large, truncated
+from tailrace_streams.http.link import Link
+from tailrace_streams.http.messages import Headers
+
+_MAX_INFLATED = 128 << 10
+"""For each read, so that a small compressed body cannot become a large one at once."""
+
+
+class SocketResponse:
+    def __init__(
+        self, link: Link, max_header_bytes: int, release: Callable[["SocketResponse"], None], *, bodiless: bool
+    ) -> None:
+        self.link = link
+        self.status = 0
+        self.headers: Headers = []
+        self.connect_seconds: float | None = None
+        self.tls_seconds: float | None = None
+        self.heard = False
+        self._release: Callable[[SocketResponse], None] | None = release
+        self._max_header_bytes = max_header_bytes
+        self._bodiless = bodiless
+        self._pieces: list[bytes] = []
+        self.on_body = self._pieces.append
+        self._parser: httptools.HttpResponseParser | None = httptools.HttpResponseParser(self)
+        self._overhead = 0
+        self._framed = self._complete = self._reusable = self._done_with = False
+        self._broken: str | None = None
+        self._inflater: zlib._Decompress | None = None
+
+    async def read_head(self) -> None:
+        """Raises OSError if there is no response."""
+        while not self.status:
+            if not (data := await self.link.receive()):
+                raise ConnectionResetError("the connection was closed")
+            self.heard = True
+            self._feed(data)
+            if self._broken and not self.status:
+                raise bad_reply(f"the upstream's response is not valid HTTP: {self._broken}")
+        if sum(len(name) + len(value) for name, value in self.headers) > self._max_header_bytes:
+            raise too_large("the upstream's header block", self._max_header_bytes)
+        named = dict(self.headers)
+        self._framed = "content-length" in named or "chunked" in named.get("transfer-encoding", "").lower()
+        if (encoding := named.get("content-encoding", "identity").lower()) in ("gzip", "x-gzip"):
+            self._inflater = zlib.decompressobj(zlib.MAX_WBITS | 16)
+        elif encoding != "identity":
+            raise bad_reply(f"the upstream used the content encoding {encoding!r}, which was not asked for")
+
+    async def read(self) -> bytes:
+        if self._inflater:
+            return await self._read_inflated()
+        return await self._read_plain()
+
+    async def _read_plain(self) -> bytes:
+        pieces = self._pieces
+        while not pieces:
+            if self._complete:
+                return b""
+            if self._broken:
+                raise truncated(f"the upstream reply broke off: {self._broken}")
+            try:
+                data = await self.link.receive()
+            except OSError as error:
+                self._broken = str(error)
+                continue
+            if data:
+                self._feed(data)
+            elif self._framed:
+                self._broken = "the connection was closed"
+            else:
+                self._complete = True
+        body = b"".join(pieces)
+        pieces.clear()
+        return body
+
+    async def _read_inflated(self) -> bytes:
+        while inflater := self._inflater:
+            if packed := inflater.unused_data if inflater.eof else inflater.unconsumed_tail:
+                await checkpoint()
+            else:
+                packed = await self._read_plain()
+            if inflater.eof:
+                if not packed:
+                    break
+                inflater = self._inflater = zlib.decompressobj(zlib.MAX_WBITS | 16)
+            try:
+                if body := inflater.decompress(packed, _MAX_INFLATED):
+                    return body
+            except zlib.error as error:
+                raise bad_reply(f"the upstream's gzip is damaged: {error}") from None
+            if not packed:
+                raise truncated()
+        return b""
+
+    def done_with(self) -> None:
+        self._done_with = True
+
+    async def aclose(self) -> None:
+        if release := self._release:
+            self._release = None
+            release(self)
+
+    @property
+    def may_be_reused(self) -> bool:
+        return self._reusable if self._complete else self._done_with and self._framed and not self._broken
+
+    def is_ready(self) -> bool | None:
+        """Whether an idle connection can take a request. None means not yet."""
+        try:
+            while (data := self.link.poll()) is not None:
+                if not data or self._complete:
+                    return False
+                self._pieces.clear()
+                self._feed(data)
+        except (OSError, TailraceError):
+            return False
+        return False if self._broken else self._reusable if self._complete else None
+
+    def discard(self) -> None:
+        """Break the cycle with the parser, so that no garbage collection is needed."""
+        self._parser = None
+
+    def _feed(self, data: memoryview) -> None:
+        assert self._parser is not None
+        try:
+            self._parser.feed_data(data)
+        except httptools.HttpParserUpgrade:
+            self._reusable = False
+        except httptools.HttpParserError as error:
+            self._broken, self._reusable = str(error), False
+        # llhttp buffers a header or trailer until it ends.
+        self._overhead = 0 if self._pieces else self._overhead + len(data)
+        if self._overhead > self._max_header_bytes:
+            raise too_large("the upstream's header block", self._max_header_bytes)
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if not self.status:
+            self.headers.append((name.decode("latin-1").lower(), value.decode("latin-1").strip()))
+
+    def on_headers_complete(self) -> None:
+        assert self._parser is not None
+        if self.status:
+            raise httptools.HttpParserError("a second response to one request")
+        status = self._parser.get_status_code()
+        if status < 200 and status != 101:
+            self.headers.clear()
+        else:
+            self.status, self._complete = status, self._bodiless
+
+    def on_message_complete(self) -> None:
+        if self.status and self._parser:
+            self._complete, self._reusable = True, self._parser.should_keep_alive()
