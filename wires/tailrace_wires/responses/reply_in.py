@@ -5,6 +5,8 @@ them. Each part counts what it has delivered, so that all of it goes out, once.
 """
 
 from collections import Counter
+from collections.abc import Iterator
+from itertools import chain, count
 
 import msgspec
 from attrs import Factory, define
@@ -51,6 +53,11 @@ class _Item:
     parts: dict[tuple[str, int], _Part] = Factory(dict)
     thought: int | None = None
     closed: bool = False
+
+    def numbers(self, *channels: str) -> Iterator[int]:
+        """The index of each part of a done item. Some servers count parts across the whole response, not from 0."""
+        streamed = sorted({number for channel, number in self.parts if channel in channels})
+        return chain(streamed, count(max(streamed, default=-1) + 1))
 
 
 class ResponsesDecoder(Decoder):
@@ -194,13 +201,15 @@ class ResponsesDecoder(Decoder):
         item.id, item.phase, state = entry.id, entry.phase or item.phase, None
         if item.type == "message":
             content = [shapes.Part("output_text", entry.content)] if isinstance(entry.content, str) else entry.content
-            for number, whole in enumerate(content or ()):
+            said = [whole for whole in content or () if whole.text != ""]
+            for number, whole in zip(item.numbers("text", "refusal"), said, strict=False):
                 self._whole_part(item, number, whole)
         elif item.type == "reasoning":
             native = shapes.State.of(entry)
             for channel, thoughts in (("summary", native.summary), ("thought", native.content or [])):
-                for number, thought in enumerate(thoughts):
-                    self._say_rest(item, (channel, number), thought.text)
+                texts = [thought.text for thought in thoughts if thought.text]
+                for number, text in zip(item.numbers(channel), texts, strict=False):
+                    self._say_rest(item, (channel, number), text)
             if native.encrypted_content or native.content:
                 state = ReasoningState(shapes.WIRE_NAME, jsontext.encode(native), signed=bool(native.encrypted_content))
         self._close(item, state)
