@@ -2,13 +2,20 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: serve test lint proto constraints
+.PHONY: serve test test-agents soak lint proto constraints
 
 serve: .venv/installed
 	$(BIN)/tailrace serve $(ARGS)
 
 test: .venv/installed-dev
 	env -i PATH="$$PATH" $(BIN)/python -m pytest -q -n 2 $(ARGS)
+
+# Installs Claude Code and Codex from npm, and runs them against fake providers.
+test-agents: .venv/installed-dev
+	tests/agents/run $(ARGS)
+
+soak: .venv/installed-dev
+	env -i PATH="$$PATH" $(BIN)/python -m tailrace_bench.scenarios soak $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

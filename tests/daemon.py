@@ -1,0 +1,124 @@
+"""A real `tailrace serve` on loopback, with a bare environment and a folder of its own.
+
+with FakeProvider("chat") as fake, Daemon(tmp_path, provider("up", fake), workers=2) as daemon:
+    httpx.post(f"{daemon.url}/v1/messages", json={"model": "up/some-model", ...})
+    assert daemon.records(1)[0]["status_code"] == 200
+"""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+TAILRACE = [sys.executable, "-m", "tailrace"]
+
+
+def provider(name, fake, settings=""):
+    """A config table that points at a fake."""
+    key = f'api_key = "{fake.key}"\n' if fake.key else ""
+    return f'[providers.{name}]\nwire = "{fake.wire}"\nbase_url = "{fake.base_url}"\n{key}{settings}\n'
+
+
+def bare_env(home, **extra):
+    return {"PATH": os.environ["PATH"], "HOME": str(home), **extra}
+
+
+def run_cli(home, *arguments, env=None, timeout=60, **options):
+    command = [*TAILRACE, *map(str, arguments)]
+    environment = bare_env(home, **(env or {}))
+    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=timeout, **options)
+
+
+def eventually(condition, timeout=15, explain=lambda: ""):
+    """The condition's first true value."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still false after {timeout} s. {explain()}"
+        time.sleep(0.01)
+    return value
+
+
+class Daemon:
+    """Its log is JSON, so that `records` can read it. Leaving the block fails if the log holds a traceback."""
+
+    def __init__(self, folder, config="", *, workers=1, env=None, listen="127.0.0.1:0"):
+        self.folder = Path(folder)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.config_path = self.folder / "tailrace.toml"
+        self.data_dir = self.folder / "data"
+        self._log_path = self.folder / "log"
+        self._arguments = ["serve", "--listen", listen, "--workers", str(workers), "--config", str(self.config_path)]
+        self._env = bare_env(self.folder, **(env or {}))
+        self.write_config(config)
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, kind, *_):
+        self.stop()
+        assert kind or "Traceback" not in self.log, self.log
+
+    def start(self):
+        """Also after `stop` or `kill`: the folder is kept, the port and the log are new."""
+        with self._log_path.open("wb") as log:
+            self.process = subprocess.Popen(
+                [*TAILRACE, *self._arguments], env=self._env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
+        listening = re.compile(r"listening on http://\S+:(\d+)")
+        eventually(lambda: listening.search(self.log) or self.process.poll() is not None, 60, lambda: self.log)
+        assert self.process.poll() is None, self.log
+        self.port = int(listening.search(self.log)[1])
+        self.url = f"http://127.0.0.1:{self.port}"
+        return self
+
+    def stop(self):
+        """Stop in good order, with no grace for running streams, and return the exit code."""
+        for _ in range(150):
+            self.process.send_signal(signal.SIGTERM)
+            with suppress(subprocess.TimeoutExpired):
+                return self.process.wait(0.2)
+        self.kill()
+        raise AssertionError(f"the daemon did not stop.\n{self.log}")
+
+    def kill(self):
+        """`kill -9` of every process."""
+        for process in [self.process, *self.workers]:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        self.process.wait()
+
+    @property
+    def workers(self):
+        return psutil.Process(self.process.pid).children()
+
+    @property
+    def log(self):
+        return self._log_path.read_text(errors="replace")
+
+    def wait_for_log(self, text, count=1):
+        eventually(lambda: self.log.count(text) >= count, explain=lambda: self.log)
+
+    def records(self, at_least=0):
+        def read():
+            lines = self.log.rpartition("\n")[0].splitlines()
+            entries = [json.loads(line) for line in lines if line.startswith("{")]
+            return [entry["request"] for entry in entries if "request" in entry]
+
+        eventually(lambda: len(read()) >= at_least, explain=lambda: self.log)
+        return read()
+
+    def write_config(self, config):
+        self.config_path.write_text(f'log_format = "json"\ndata_dir = {json.dumps(str(self.data_dir))}\n{config}')
+
+    def reload(self, config):
+        reloads = self.log.count("the config was reloaded")
+        self.write_config(config)
+        self.process.send_signal(signal.SIGHUP)
+        self.wait_for_log("the config was reloaded", reloads + 1)
