@@ -1,8 +1,14 @@
 """What is known of one request when it ends. It holds no key, and no content unless an operator asks for previews."""
 
+from decimal import Decimal
+
+import msgspec
 from attrs import Factory, define
 
+from tailrace.spend.money import dollars
 from tailrace_streams.events import Usage
+
+encode_json = msgspec.json.Encoder(decimal_format="number").encode
 
 
 @define
@@ -20,6 +26,14 @@ class Attempt:
     error_code: str | None = None
     error_msg: str | None = None
     usage: Usage | None = None
+    estimated_usage: Usage | None = None
+    """What it is charged for, if the provider's own figures are missing or were cut short."""
+    cost: Decimal | None = None
+    """USD. None is unknown."""
+    budgeted: bool = False
+    """Whether it was paid for out of a reservation."""
+    service_tier: str | None = None
+    speed: str | None = None
     duration_ms: float = 0
     connect_ms: float | None = None
     tls_ms: float | None = None
@@ -78,25 +92,49 @@ class Record:
     dropped_reasoning: int = 0
     client_disconnected: bool = False
     rate_limited: bool = False
+    retries: int = 0
     attempts: list[Attempt] = Factory(list)
 
     usage: Usage | None = None
     """Summed over the attempts."""
+    total_tokens: int | None = None
+    answer_tokens: int | None = None
+    """The last attempt's output, less its reasoning."""
+    gen_tokens: int | None = None
+    """The part of that attempt's output that was made after its first token. Hidden reasoning comes before."""
+    cost: Decimal | None = None
+    """USD, summed over the attempts. None if the cost of any of them is unknown."""
+    cost_estimated: bool = False
     chunks: int = 0
     request_bytes: int = 0
     response_bytes: int = 0
     duration_ms: float = 0
+    end: float = 0
     queue_wait_ms: float = 0
+    ttft_ms: float | None = None
+    """From the last attempt's send."""
+    gen_tps: float | None = None
     request_preview: str | None = None
     response_preview: str | None = None
 
-    @property
-    def retries(self) -> int:
-        return max(len(self.attempts) - 1, 0)
-
-    @property
-    def ttft_ms(self) -> float | None:
-        return self.attempts[-1].ttft_ms if self.attempts else None
+    def conclude(self) -> None:
+        """Fill in what follows from the rest, once the attempts have been priced."""
+        self.end = self.start + self.duration_ms / 1000
+        self.cost = Decimal(0)
+        for attempt in self.attempts:
+            self.cost = None if self.cost is None or attempt.cost is None else self.cost + attempt.cost
+            self.cost_estimated |= bool(attempt.estimated_usage and attempt.cost)
+        if self.usage and self.usage.input is not None:
+            self.total_tokens = self.usage.input + (self.usage.output or 0)
+        if not self.attempts:
+            return
+        last = self.attempts[-1]
+        self.retries, self.ttft_ms = len(self.attempts) - 1, last.ttft_ms
+        if last.usage and last.usage.output is not None:
+            self.answer_tokens = max(last.usage.output - (last.usage.reasoning or 0), 0)
+            self.gen_tokens = self.answer_tokens if last.first_reasoning_ms is None else last.usage.output
+            if self.stream and last.ttft_ms is not None and last.duration_ms > last.ttft_ms:
+                self.gen_tps = self.gen_tokens * 1000 / (last.duration_ms - last.ttft_ms)
 
     def line(self) -> str:
         """The record as one line of the log."""
@@ -107,6 +145,7 @@ class Record:
             "in": self.usage and self.usage.input,
             "cached": self.usage and self.usage.cache_read,
             "out": self.usage and self.usage.output,
+            "cost": self.cost and f"{'~' * self.cost_estimated}{dollars(self.cost)}",
             "finish": self.finish_reason,
             "retries": self.retries,
             "losses": ",".join(self.losses),

@@ -1,6 +1,7 @@
 """Every key, with its default."""
 
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any, Literal, NewType
 
 from attrs import Factory, field, frozen
@@ -12,6 +13,7 @@ from tailrace_wires.lowering.steps import DEFAULT_OUTPUT_CAP
 Positive = NewType("Positive", int)
 Wait = NewType("Wait", float)
 """Seconds, above zero."""
+Usd = NewType("Usd", Decimal)
 
 MiB = 1 << 20
 

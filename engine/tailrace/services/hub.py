@@ -82,6 +82,7 @@ class Hub:
                 self.bridge.close(session, message.ticket)
 
     def _record(self, record: Record) -> None:
+        record.conclude()
         try:
             self._on_record(record)
         except Exception:
