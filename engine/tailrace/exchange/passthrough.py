@@ -8,10 +8,12 @@ import msgspec
 from tailrace.exchange import addressing, memory, recording
 from tailrace.exchange.job import Batch, Job, Verbatim
 from tailrace.exchange.leg import Leg, is_event_stream
+from tailrace.exchange.reply_edits import ReplyEdits
+from tailrace.routing import header_rules
 from tailrace.routing.router import Target
-from tailrace_streams import jsontext, sse
+from tailrace_streams import bus, jsontext, sse
 from tailrace_streams.events import Failure, Usage
-from tailrace_streams.faults import Fault, TailraceError
+from tailrace_streams.faults import Fault, TailraceError, truncated
 from tailrace_streams.http.transport import Response, read_up_to
 from tailrace_streams.losses import Losses
 from tailrace_wires import envelope, fields
@@ -20,6 +22,7 @@ from tailrace_wires.registry import WIRES
 
 _ENVELOPE = f'"{envelope.PREFIX}'.encode()
 _FRAME = re.compile(rb"(?s).+?(?:\n\r\n|\n\n|\r\r|\n\r|\Z)")
+_REASONING_DETAILS = re.compile(rb'"reasoning_details": ?\[\s*\{')
 _OBJECT = msgspec.json.Decoder(dict[str, object])
 _ANY = msgspec.json.Decoder()
 
@@ -28,16 +31,22 @@ class PassthroughLeg(Leg):
     def __init__(self, job: Job, target: Target, *, rethinks: bool) -> None:
         super().__init__(job, target, rethinks=rethinks, max_bytes=None)
         self.resumable = bool(job.front and job.front.relay().resumable)
-        self._renames = target.model != job.model
-        self._reported = self._opaque = False
+        self._edits = ReplyEdits(job, self.attempt)
+        self._refused = False
+        self._opaque = False
+        """Whether the stream is past judging: too much came before any content, or something that is not understood."""
+        self._report = b""
+        """The end of a stream that holds the upstream's own error."""
         self._withheld_bytes = 0
 
     async def prepare(self) -> None:
         job, target = self.job, self.target
-        job.losses, job.withheld = Losses(), []
+        job.losses = Losses()
+        if not target.by_header:
+            jsontext.check_depth(job.body)
         await memory.expand_previous(job)
         members = job.members_for(target)
-        if members and self._renames:
+        if members and target.model != job.model:
             members["model"] = jsontext.raw(target.model)
         if job.expanded:
             members.pop("previous_response_id", None)
@@ -69,47 +78,67 @@ class PassthroughLeg(Leg):
         return jsontext.encode(document)
 
     def last_words(self, fault: Fault) -> Batch:
-        job = self.job
-        if self.attempt.status_code == fault.status >= 300 or (self.error_body and fault.kind == "overflow"):
-            job.upstream_status, job.upstream_headers = self.attempt.status_code or fault.status, self.response_headers
+        job, status = self.job, self.attempt.status_code or 0
+        # An SDK that followed a redirect would take the client's key along.
+        if self._refused and status >= (400 if job.caller.name else 300) and status != 304:
+            job.upstream_status, job.upstream_headers = status, self.response_headers
             return Verbatim(self.error_body, True, fault, reported=True)
         if not job.delivered:
             return [Failure(fault)]
-        # Of what was held back, only the upstream's own error is true; a finish there would be a lie.
-        return Verbatim(self._renamed(b"".join(job.withheld)) if self._reported else b"", True, fault, self._reported)
+        return Verbatim(self.target.redact(self._report), True, fault, reported=bool(self._report))
 
     async def _run(self) -> None:
         job = self.job
         response = await self._send(self._outbound)
         try:
-            status = response.status
-            if status == 101 or (status >= 300 and status != 304) or (job.front and status in (204, 304)):
-                raise await self._refusal(response)
-            wire = WIRES[job.wire or "chat"]
-            decoder = wire.decoder(self.target.settings, Losses(), job.options.stream_event_max_bytes, observing=True)
-            if not is_event_stream(response.headers):
-                await self._document(response, decoder)
-            elif job.front:
-                await self._stream(response, decoder)
-            else:
-                await self._copy(response, b"")
+            await self._relay(response)
             response.done_with()
+        except TailraceError:
+            if job.delivered == "reasoning":
+                # The outlet must take that reasoning before the next attempt replaces the status and headers that it
+                # goes with. A batch of this size fits only when the bus is empty.
+                await self._deliver([], bus.MAX_BYTES)
+            raise
         finally:
+            job.withheld = []  # or a keep-alive during the back-off would let it out
             await response.aclose()
 
-    async def _document(self, response: Response, decoder: Decoder) -> None:
-        job = self.job
-        body, complete = await read_up_to(response, job.options.non_stream_capture_max, b"", job.reply_bytes.force)
+    async def _relay(self, response: Response) -> None:
+        job, status = self.job, response.status
+        if status == 101 or (status >= 300 and status != 304) or (job.front and status in (204, 304)):
+            refusal = await self._refusal(response)
+            self._refused = True
+            raise refusal
+        if not job.front:
+            is_json = dict(response.headers).get("content-type", "").startswith("application/json")
+            await (self._document(response, b"") if is_json else self._copy(response, b""))
+        elif is_event_stream(response.headers):
+            await self._stream(response, b"")
+        elif (first := await response.read()).lstrip().startswith((b"data:", b"event:", b":")):
+            job.upstream_headers = header_rules.replace(response.headers, [("content-type", "text/event-stream")])
+            await self._stream(response, first)
+        else:
+            await self._document(response, first)
+
+    def _observer(self) -> Decoder:
+        limit = self.job.options.stream_event_max_bytes
+        return WIRES[self.job.wire or "chat"].decoder(self.target.settings, Losses(), limit, observing=True)
+
+    async def _document(self, response: Response, first: bytes) -> None:
+        job, decoder = self.job, self._observer()
+        body, complete = await read_up_to(response, job.options.non_stream_capture_max, first, job.reply_bytes.force)
         if not complete:
-            await self._copy(response, self._renamed(body, 1))
+            await self._copy(response, self._edits.opening(body))
             return
         events = decoder.whole(body)
         self.progress.watch(events if job.front else [event for event in events if type(event) is Usage])
         fault = self._judge(empty_is_answer=decoder.empty_is_answer)
-        # What cannot be read is the client's business. Only a provider's error, or an empty reply, is ours.
+        # What cannot be read is the client's business. Only a provider's error, or an empty or cut reply, is ours.
         if fault and (decoder.reported or fault.kind == "content"):
             raise TailraceError(fault)
-        await self._deliver(Verbatim(self._renamed_document(body), True), len(body))
+        if fault and _is_cut(body):
+            raise truncated()
+        await self._deliver(Verbatim(self._edits.document(body), True), len(body))
 
     async def _copy(self, response: Response, data: bytes) -> None:
         self._listen()
@@ -120,10 +149,14 @@ class PassthroughLeg(Leg):
             data = b""
         await self._deliver(Verbatim(b"", True), 0)
 
-    async def _stream(self, response: Response, decoder: Decoder) -> None:
+    async def _stream(self, response: Response, data: bytes) -> None:
         self._listen()
-        job, progress, framer = self.job, self.progress, decoder.framer
-        while not decoder.ended:
+        decoder = self._observer()
+        while True:
+            if data and (ready := self._take(decoder.framer.take(data), decoder)):
+                await self._deliver(Verbatim(ready), len(ready))
+            if decoder.ended:
+                break
             try:
                 data = await response.read()
             except TailraceError as error:
@@ -132,86 +165,90 @@ class PassthroughLeg(Leg):
                 data = b""
             self.timer.touch()
             if not data:
-                rest = framer.rest()
-                await self._sift(rest + b"\n\n" if rest.strip() and sse.is_complete(rest) else b"", decoder)
-                progress.watch(decoder.close())
-            elif job.delivered == "answer" and not job.withheld:
-                frames = framer.take(data)
-                events = decoder.decode(frames)
-                if decoder.ended and isinstance(events[-1], Failure) and not decoder.reported:
-                    frames = _readable(frames)
-                progress.watch(events)
-                if decoder.ended:
-                    job.withheld.append(frames)
-                elif frames:
-                    await self._deliver(Verbatim(self._renamed(frames)), len(frames))
-            else:
-                await self._sift(framer.take(data), decoder)
+                rest = decoder.framer.rest()  # some servers omit the blank line after their last event
+                if sse.parse(rest) and sse.is_complete(rest) and (ready := self._take(rest + b"\n\n", decoder)):
+                    await self._deliver(Verbatim(ready), len(ready))
+                self.progress.watch(decoder.close())
         await self._conclude(decoder)
 
-    async def _sift(self, frames: bytes, decoder: Decoder) -> None:
-        """Before the answer begins, pass on only as far as the last content: what follows may be a false ending."""
+    def _take(self, frames: bytes, decoder: Decoder) -> bytes:
+        """Watch a run of whole events. Returns what may go to the client now, and withholds the rest."""
+        ready = b""
+        if not (self.progress.answered or self._opaque):
+            ready, frames = self._sift(frames, decoder)
+        if not frames:
+            return ready
+        self.progress.watch(decoder.decode(frames))
+        if not decoder.ended:
+            return ready + self._edits.events(frames)
+        failed = isinstance(self.progress.end, Failure)
+        self.job.withheld.append(self._edits.events(self._up_to_failure(frames, decoder) if failed else frames))
+        return ready
+
+    def _sift(self, frames: bytes, decoder: Decoder) -> tuple[bytes, bytes]:
+        """Before the answer begins, pass on only as far as the last content: what follows may be a false ending.
+
+        Returns what is ready, and the events that come after the answer's first.
+        """
         job, progress = self.job, self.progress
         ready: list[bytes] = []
-        position = 0
-        while position < len(frames) and not decoder.ended:
-            found = None if progress.answered else _FRAME.match(frames, position)
-            frame, deltas = found[0] if found else frames[position:], progress.deltas
-            position += len(frame)
+        for found in _FRAME.finditer(frames):
+            frame, deltas = found[0], progress.deltas
             progress.watch(decoder.decode(frame))
-            if isinstance(progress.end, Failure) and not decoder.reported:
-                frame = _readable(frame)
-            job.withheld.append(frame)
+            if decoder.ended:
+                if not isinstance(progress.end, Failure):
+                    job.withheld.append(self._edits.events(frames[found.start() :]))
+                elif decoder.reported:
+                    job.withheld.append(self._edits.events(frame))
+                break
+            job.withheld.append(self._edits.events(frame))
             self._withheld_bytes += len(frame)
-            self._opaque |= decoder.puzzled or self._withheld_bytes > job.options.stream_terminal_hold_max
-            past_recall = progress.answered or self._opaque or (progress.reasoned and not self.resumable)
-            if not decoder.ended and (past_recall or progress.deltas > deltas or job.delivered == "answer"):
+            # The client merges these by index, so a second attempt's signature would cover the text of both.
+            self.resumable = self.resumable and not _REASONING_DETAILS.search(frame)
+            if decoder.puzzled or self._withheld_bytes > self._may_withhold():
+                self._opaque, job.delivered = True, "answer"
+            flowing = progress.answered or self._opaque
+            if flowing or progress.deltas > deltas or (progress.reasoned and not self.resumable):
                 ready += job.withheld
                 job.withheld, self._withheld_bytes = [], 0
-        if ready:
-            await self._deliver(Verbatim(self._renamed(data := b"".join(ready))), len(data))
-            if self._opaque:
-                job.delivered = "answer"
+            if flowing:
+                return b"".join(ready), frames[found.end() :]
+        job.reply_bytes.force(self._withheld_bytes)
+        return b"".join(ready), b""
+
+    def _may_withhold(self) -> int:
+        """A Responses stream opens by repeating the instructions and tools twice, and an agent's are long."""
+        job = self.job
+        echoed = sum(len(job.members.get(name, b"")) for name in ("instructions", "tools") if job.wire == "responses")
+        return job.options.stream_terminal_hold_max + 3 * echoed
+
+    def _up_to_failure(self, frames: bytes, decoder: Decoder) -> bytes:
+        """Neither a malformed event nor a clean ending behind the failure may reach the client.
+
+        The decoder took these events in one go, so a fresh one finds which of them it failed at.
+        """
+        finder = self._observer()
+        for found in _FRAME.finditer(frames):
+            finder.decode(found[0])
+            if finder.ended and finder.reported == decoder.reported:
+                return frames[: found.end() if decoder.reported else found.start()]
+        return frames if decoder.reported else b""
 
     async def _conclude(self, decoder: Decoder) -> None:
         job = self.job
         fault = self._judge(empty_is_answer=decoder.empty_is_answer)
-        if fault and fault.kind == "content" and (job.delivered == "answer" or decoder.puzzled):
-            fault = None
-        self._reported = decoder.reported
-        if fault is None or (self.progress.answered and not self._reported):
-            data, job.withheld = b"".join(job.withheld), []
-            await self._deliver(Verbatim(self._renamed(data), fault is None), len(data))
-        elif self.progress.answered:
-            job.delivered = "answer"
-        if fault:
-            raise TailraceError(fault)
-
-    def _renamed(self, data: bytes, count: int = -1) -> bytes:
-        """Claude Code drops its thinking unless the reply names the model that it asked for."""
-        if not self._renames:
-            return data
-        theirs, ours = (
-            jsontext.encode(self.attempt.provider_model or self.target.model),
-            jsontext.encode(self.job.model),
-        )
-        for key in (b'"model":', b'"model": '):
-            data = data.replace(key + theirs, key + ours, count)
-        return data
-
-    def _renamed_document(self, body: bytes) -> bytes:
-        try:
-            members = jsontext.members(body) if self._renames else {}
-        except ValueError:
-            return body
-        return jsontext.encode(members | {"model": self.job.model}) if "model" in members else body
+        ending, job.withheld = b"".join(job.withheld), []
+        if fault is None or (fault.kind == "content" and (self._opaque or decoder.puzzled)):
+            await self._deliver(Verbatim(ending, True), len(ending))
+            return
+        # Of an ending that came before any answer, only the upstream's own error is true.
+        if decoder.reported:
+            self._report = ending
+        elif ending and (self.progress.answered or self._opaque):
+            await self._deliver(Verbatim(ending), len(ending))
+        raise TailraceError(fault)
 
 
-def _readable(frames: bytes) -> bytes:
-    """The events before the first malformed one. Neither that, nor a clean ending behind it, may reach the client."""
-    readable = []
-    for found in _FRAME.finditer(frames):
-        if b"[DONE]" in found[0] or not sse.is_complete(found[0]):
-            break
-        readable.append(found[0])
-    return b"".join(readable)
+def _is_cut(document: bytes) -> bool:
+    text = document.strip()
+    return not text or (text.startswith(b"{") and not text.endswith(b"}"))

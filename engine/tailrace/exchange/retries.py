@@ -1,6 +1,7 @@
 """Whether, where and when to try again. No I/O."""
 
 import random
+from http import HTTPStatus
 from typing import Literal
 
 from tailrace.config.schema import Options
@@ -14,6 +15,7 @@ Step = Literal["again", "later", "elsewhere", "stop"]
 _PASSING = ("rate_limit", "overloaded", "unavailable", "unreachable", "timeout")
 _THE_CLIENTS = ("client_error", "overflow", "stale_state", "canceled", "proxy")
 _MAX_DOUBLINGS = 32
+_JITTER = 1.25
 
 
 class Retries:
@@ -46,10 +48,13 @@ class Retries:
         if broke and self._quality:
             self._quality -= 1
             return "again"
+        if status == HTTPStatus.LOOP_DETECTED:  # a fault of the config, which no wait will mend
+            return "elsewhere"
         if not broke and (listed or fault.kind in _PASSING):
             return "later" if (fault.retry_after or 0) <= self._options.max_backoff else "elsewhere"
         return "stop" if fault.kind in _THE_CLIENTS and not listed else "elsewhere"
 
     def backoff(self, doublings: int, floor: float) -> float:
-        delay = min(self._options.base_backoff * (1 << min(doublings, _MAX_DOUBLINGS)), self._options.max_backoff)
-        return max(min(delay * random.uniform(1, 1.25), self._options.max_backoff), floor)
+        """There is jitter at the ceiling and above the floor too: those are where many requests wait alike."""
+        delay = max(self._options.base_backoff * (1 << min(doublings, _MAX_DOUBLINGS)), floor)
+        return max(min(delay, self._options.max_backoff / _JITTER) * random.uniform(1, _JITTER), floor)
