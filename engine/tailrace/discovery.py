@@ -12,7 +12,7 @@ from tailrace.config.load import DEMO
 from tailrace.exchange.job import Job
 from tailrace.exchange.nursery import apply_header_limits
 from tailrace.routing import outbound
-from tailrace.routing.router import Target
+from tailrace.routing.router import Target, is_glob
 from tailrace_streams import jsontext
 from tailrace_streams.faults import TailraceError, bad_reply
 from tailrace_streams.http.messages import Outbound
@@ -63,7 +63,7 @@ async def _configured(job: Job) -> list[Json]:
                 lists[name] = []
                 nursery.start_soon(fetch, target)
 
-    named = [name for name in config.options.models if not any(mark in name for mark in "*?[")]
+    named = [name for name in config.options.models if not is_glob(name)]
     models = [{"id": name, **_described(router.by_name(name)[0])} for name in named]
     for provider_name, listed in lists.items():
         models += [model | {"id": f"{provider_name}/{model['id']}"} for model in listed]
@@ -159,7 +159,9 @@ class _Discovery:
         self._pages = pages - 1
         came_in = job.caller.key_header if job.steering.format is None else None
         key = outbound.key_header(target, job.steering, came_in)
-        headers = outbound.layered(target, [("via", f"1.1 {job.runtime.via}")], key, outbound.profile_headers(target))
+        headers = outbound.layered(target, [], key, outbound.profile_headers(target))
+        # Without the earlier hops, two gateways that list each other would ask each other for ever.
+        headers += [*(hop for hop in job.inbound.headers if hop[0] == "via"), ("via", f"1.1 {job.runtime.via}")]
         request = Outbound("GET", target.base.origin, outbound.with_query(path, target.settings.query), headers)
         response = await job.runtime.transports.choose(request.origin, http2=target.settings.http2).send(request)
         try:

@@ -8,18 +8,23 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from attrs import field, frozen
+from attrs import field, fields_dict, frozen
 
 from tailrace.config.schema import Settings
-from tailrace.config.structure import ConfigError, structure, suggestion
+from tailrace.config.structure import DOTTED, ConfigError, structure, suggestion
 from tailrace.routing.header_rules import check_header
-from tailrace.routing.urls import BaseUrl
+from tailrace.routing.urls import BaseUrl, is_path
 from tailrace_wires.fields import merge
+from tailrace_wires.registry import FRONTS
 
 Table: TypeAlias = Mapping[str, Any]
 
+_SETTINGS = fields_dict(Settings)
 _MERGED = ("headers", "query", "extra_body", "renamed", "usage_keys")
 _KEY_SOURCES = ("api_key", "api_key_env")
+_LIMITS = frozenset({"max_concurrent", "limit_concurrency", "limit_requests", "limit_tokens"})
+_ENDPOINTS = tuple(front.path.removeprefix("/v1") for front in FRONTS.values())
+_LONGEST_MIXED_CASE_VARIABLE = 30
 
 
 @frozen
@@ -49,6 +54,13 @@ class Provider:
                 merge(values, {name: layer.values[name] for name in _MERGED if name in layer.values})
         return Settings(**values)
 
+    def lane(self, model: str | None) -> str:
+        """The models of a table that sets a limit are counted apart from the provider's others."""
+        for layer in reversed(self.layers):
+            if layer.conditions and _LIMITS & layer.values.keys() and layer.applies(model):
+                return f"{self.name}/{'|'.join(layer.conditions[-1])}"
+        return self.name
+
 
 @functools.cache
 def presets() -> dict[str, Provider]:
@@ -72,8 +84,13 @@ def _provider(name: str, table: Table) -> Provider:
     inherited = _inherited(parent, path, presets(), withheld)
     provider = Provider(name, inherited + _layers(table, path, presets()), configured=True)
     settings = provider.settings()
-    if bool(settings.wire) != bool(settings.base_url):
-        raise ConfigError(f"{path}.{'base_url' if settings.wire else 'wire'}: this key is required")
+    if settings.base_url and not settings.wire:
+        raise ConfigError(f"{path}.wire: this key is required")
+    # A table named after a host is a profile, and needs no URL. Under another name, a key with none is a slip.
+    keyed = (settings.api_key or settings.api_key_env) and not re.search(r"[.:]", name)
+    if (settings.wire or keyed) and not settings.base_url:
+        hint = suggestion(name, list(presets()))
+        raise ConfigError(f"{path}.base_url: this key is required, as {name!r} is not a preset{hint}")
     return provider
 
 
@@ -104,7 +121,12 @@ def _layers(table: Table, path: str, known: Mapping[str, Provider]) -> tuple[_La
 
 def _values(table: Table, path: str) -> dict[str, Any]:
     table = {key: value for key, value in table.items() if key != "extends"}
+    for key, value in table.items():
+        if isinstance(value, Mapping) and key not in _SETTINGS and not suggestion(key, [*_SETTINGS, "models"]):
+            raise ConfigError(f"{path}: unknown table {key!r} ({DOTTED})")
     settings = structure(table, Settings, path)
+    if all(name in table for name in _KEY_SOURCES):
+        raise ConfigError(f"{path}: expected api_key or api_key_env, not both")
     for key in table:
         try:
             _check(key, getattr(settings, key))
@@ -115,7 +137,12 @@ def _values(table: Table, path: str) -> dict[str, Any]:
 
 def _check(key: str, value: Any) -> None:
     if key in ("base_url", "refresh_url"):
-        BaseUrl.parse(value)
+        path = BaseUrl.parse(value).path
+        if key == "base_url" and (endpoint := next(filter(path.endswith, _ENDPOINTS), None)):
+            raise ValueError(f"expected the URL up to its version segment, without {endpoint}")
+    elif key in ("models_path", "passthrough_paths"):
+        if not all(path.startswith("/") and is_path(path) for path in ([value] if key == "models_path" else value)):
+            raise ValueError("expected an escaped path that starts with a slash")
     elif key in ("id_pattern", "name_pattern"):
         re.compile(value)
     elif key == "headers":
@@ -125,5 +152,13 @@ def _check(key: str, value: Any) -> None:
         check_header(value, "")
     elif key in ("api_key", "auth_prefix"):
         check_header("key", value.strip())
-    elif key.endswith("_env") and not re.fullmatch(r"[A-Za-z_]\w*", value):
-        raise ValueError("expected the name of an environment variable")
+        if re.fullmatch(r"\$\{?[A-Z_][A-Z0-9_]*\}?", value.strip()):
+            raise ValueError("variables are not expanded; name one in api_key_env")
+    elif key.endswith("_env"):
+        check_variable(value)
+
+
+def check_variable(name: str) -> None:
+    """A variable's name appears in messages, so a key that was pasted in its place must not pass for one."""
+    if not re.fullmatch(r"[A-Za-z_]\w*", name) or (len(name) > _LONGEST_MIXED_CASE_VARIABLE and not name.isupper()):
+        raise ValueError("expected the name of an environment variable, with no $, and not the key itself")

@@ -10,9 +10,11 @@ from cattrs.cols import is_mapping, mapping_structure_factory
 from cattrs.errors import ForbiddenExtraKeysError
 
 from tailrace.config import units
-from tailrace.config.schema import Positive, Wait
+from tailrace.config.schema import Options, Positive, Settings, Wait
 
 T = TypeVar("T")
+
+DOTTED = "a name that holds a dot needs quotes"
 
 
 class ConfigError(ValueError):
@@ -37,12 +39,19 @@ def _explain(error: BaseException, _: type | None) -> str:
         return "this key is required"
     if not isinstance(error, ForbiddenExtraKeysError):
         return str(error)
-    known = attrs.fields_dict(error.cl)
-    return ", ".join(f"unknown key {key!r}{suggestion(key, list(known))}" for key in sorted(error.extra_fields))
+    return ", ".join(_unknown(key, error.cl) for key in sorted(error.extra_fields))
+
+
+def _unknown(key: str, shape: type) -> str:
+    if key in attrs.fields_dict(Options):
+        return f"unknown key {key!r} (it belongs at the top of the file, above the first table)"
+    # A provider's table has two keys that are not settings.
+    known = [*attrs.fields_dict(shape), *(("extends", "models") if shape is Settings else ())]
+    return f"unknown key {key!r}{suggestion(key, known)}"
 
 
 def suggestion(word: str, known: list[str]) -> str:
-    close = difflib.get_close_matches(word[:256], known, 1)
+    close = difflib.get_close_matches(word[:256].lower(), known, 1)
     return f" (did you mean {close[0]!r}?)" if close else ""
 
 
@@ -78,6 +87,9 @@ def _array(shape: Any) -> Callable[[Any, Any], Any]:
     items = _guarded("an array", list | tuple, _CONVERTER.get_structure_hook(list[get_args(shape)[0]]))  # type: ignore[misc]
 
     def hook(value: Any, _: Any) -> tuple[Any, ...]:
+        if isinstance(value, Mapping):
+            hint = "write [[double brackets]]" if attrs.has(get_args(shape)[0]) else DOTTED
+            raise ValueError(f"expected an array, not a table ({hint})")
         found = tuple(items([value] if isinstance(value, str) else value, list[get_args(shape)[0]]))  # type: ignore[misc]
         if get_args(shape)[-1] is not ... and len(found) != len(get_args(shape)):
             raise ValueError(f"expected {len(get_args(shape))} values")

@@ -1,6 +1,7 @@
 """Values with units: `500ms`, `32MiB`, `100/1m`."""
 
 import re
+from contextlib import suppress
 from typing import NewType
 
 from attrs import frozen
@@ -17,6 +18,8 @@ _NO_LIMIT = ("0", "off", "none", "unlimited")
 def _scaled(value: object, units: dict[str, float] | dict[str, int], example: str) -> float:
     if type(value) in (int, float) and isinstance(value, int | float) and 0 <= value < 1e15:
         return value
+    if value == "0":
+        return 0
     if isinstance(value, str) and re.fullmatch(f"({_AMOUNT})+", text := value.strip().lower()):
         amounts = re.findall(_AMOUNT, text)
         if all(unit in units for _, unit in amounts):
@@ -51,7 +54,8 @@ def count(text: str) -> int:
 def rate(value: object) -> Rate:
     if str(value).strip().lower() in _NO_LIMIT:
         return Rate()
-    amount, slash, window = str(value).partition("/")
-    if not slash or not 1 <= (length := seconds(window)) <= _SECONDS["d"]:
-        raise ValueError('expected COUNT/WINDOW with a window from 1s to 24h, such as "60/1m"')
-    return Rate(count(amount), length)
+    amount, _, window = str(value).partition("/")
+    with suppress(ValueError):
+        if 1 <= (length := seconds(window)) <= _SECONDS["d"]:
+            return Rate(count(amount), length)
+    raise ValueError('expected COUNT/WINDOW with a window from 1s to 24h, such as "60/1m"')

@@ -55,6 +55,8 @@ class Guards:
         self._via = via
         self._public = public
         self._digests = {name: fingerprint(key) for name, key in config.client_keys.items()}
+        self._hosts = {_host_of(f"//{host}") for host in config.options.allowed_hosts} - {""}
+        self._origins = {origin.lower().rstrip("/") for origin in config.options.allowed_origins}
         self._own_host: str | None = None
 
     def admit(self, request: Inbound) -> str | None:
@@ -65,22 +67,28 @@ class Guards:
         if not self._digests:
             self._refuse_web_pages(request)
             return None
-        offered = [fingerprint(key) for _, key in offered_keys(request)]
-        matches = [
-            name for name, digest in self._digests.items() for key in offered if hmac.compare_digest(digest, key)
-        ]
-        if not matches:
+        if (name := self._client_named_by([key for _, key in offered_keys(request)])) is None:
             message = "this tailrace needs one of its client keys, as a Bearer token or in x-api-key"
             raise TailraceError(Fault(401, "client_error", message, "authentication_error", "invalid_api_key"))
-        return matches[0]
+        return name
 
     def identify(self, request: Inbound, steering: Steering) -> Caller:
         caller = Caller(client_label(request, steering), self.admit(request), steering.key)
+        if caller.name and steering.key and self._client_named_by([steering.key]):
+            raise bad_request("X-Proxy-Key holds a client key of this tailrace; it is for the provider's key")
         if steering.base_url:
             self._check_base_url(request, steering)
             if not caller.upstream_key and not self._digests:
                 caller.key_header, caller.upstream_key = next(iter(offered_keys(request)), (None, None))
         return caller
+
+    def _client_named_by(self, keys: list[str]) -> str | None:
+        """Every comparison is made, so the time taken tells nothing."""
+        offered = [fingerprint(key) for key in keys]
+        matches = [
+            name for key in offered for name, digest in self._digests.items() if hmac.compare_digest(digest, key)
+        ]
+        return matches[0] if matches else None
 
     def _check_base_url(self, request: Inbound, steering: Steering) -> None:
         allowed = self._config.allowed_base_urls
@@ -92,10 +100,10 @@ class Guards:
 
     def _refuse_web_pages(self, request: Inbound) -> None:
         """Any page can make a browser post here, and by rebinding its own name to this address it can read replies."""
-        options, host = self._config.options, request.named.get("host")
+        host = request.named.get("host")
         if host is not None and host != self._own_host:
             name = _host_of(f"//{host}")
-            if not (is_loopback(name) or name in options.allowed_hosts or (self._public and _is_address(name))):
+            if not (is_loopback(name) or name in self._hosts or (self._public and _is_address(name))):
                 raise _forbidden(f"the Host {echo(host)} is not this machine; use client keys, or allowed_hosts")
             self._own_host = host
         origin = request.named.get("origin")
@@ -104,7 +112,7 @@ class Guards:
                 ("/v1", "/models")
             )
         else:
-            foreign = origin.partition("://")[2] != host and origin not in options.allowed_origins
+            foreign = origin.partition("://")[2] != host and origin not in self._origins
         if foreign:
             raise _forbidden(f"a request from the web page {echo(origin or '?')} needs client keys, or allowed_origins")
 

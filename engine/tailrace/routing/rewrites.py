@@ -11,11 +11,22 @@ from tailrace.config.schema import Options, Override, SubConversation
 from tailrace.routing.router import Target
 from tailrace.routing.steering import is_session_id
 from tailrace_streams import jsontext
-from tailrace_wires.shape import objects
+from tailrace_wires.shape import Shape
 
 Members: TypeAlias = dict[str, msgspec.Raw]
 
+
+class _Function(Shape):
+    name: str = ""
+
+
+class _Tool(Shape):
+    function: _Function = msgspec.field(default_factory=_Function)
+
+
 _log = logging.getLogger("tailrace")
+_RAW_TOOLS = msgspec.json.Decoder(list[msgspec.Raw] | None)
+_TOOL = msgspec.json.Decoder(_Tool)
 _ANY = msgspec.json.Decoder()
 _STUB = {"description": "Not available. Do not call this tool.", "parameters": {"type": "object", "properties": {}}}
 
@@ -66,18 +77,19 @@ def _is_repeated(name: str, body: bytes) -> bool:
 
 def ensure_tools(members: Members, names: Sequence[str]) -> None:
     """Some providers serve a Chat request only if it declares certain tools."""
-    tools, choice = member(members, "tools"), member(members, "tool_choice")
-    if not isinstance(tools, list | None):
-        _log.warning("ensure_tools was skipped: the request's tools are not an array")
+    try:
+        tools = jsontext.decode(_RAW_TOOLS, members.get("tools", b"null")) or []
+        declared = {jsontext.decode(_TOOL, tool).function.name for tool in tools}
+    except ValueError:
+        _log.warning("ensure_tools was skipped: the request's tools are not an array of tools")
         return
-    functions = objects([tool.get("function") for tool in objects(tools)])
-    missing = [name for name in names if not any(function.get("name") == name for function in functions)]
-    if not missing or not (tools or choice in (None, "auto", "none")):
+    missing = [name for name in dict.fromkeys(names) if name not in declared]
+    if not missing or not (tools or member(members, "tool_choice") in (None, "auto", "none")):
         return
     if not tools:
         members["tool_choice"] = jsontext.raw("none")
     stubs = [{"type": "function", "function": {"name": name, **_STUB}} for name in missing]
-    members["tools"] = jsontext.raw([*(tools or ()), *stubs])
+    members["tools"] = jsontext.raw([*tools, *stubs])
 
 
 def member(members: Members, name: str) -> Any:

@@ -2,6 +2,7 @@
 
 import functools
 import ipaddress
+import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
@@ -12,15 +13,18 @@ from tailrace.config.providers import Provider
 from tailrace.config.schema import Settings
 from tailrace.config.structure import suggestion
 from tailrace.routing.guards import Caller, fingerprint
+from tailrace.routing.header_rules import KEY_HEADERS
 from tailrace.routing.steering import Steering
 from tailrace.routing.urls import BaseUrl
 from tailrace.sources import Source
 from tailrace_streams.faults import Fault, TailraceError, bad_request, echo
+from tailrace_streams.http.messages import Origin
 from tailrace_wires.registry import WIRES
 
 MAX_MODEL_NAME = 512
 _CACHED_ROUTES = 1024
 _SHORTEST_SECRET = 8
+_SECRET_NAME = re.compile(r"key|secret|token|auth", re.IGNORECASE)
 
 
 @frozen
@@ -36,9 +40,15 @@ class Target:
     key: str | None = field(default=None, repr=False)
     by_header: bool = False
     source: Source | None = None
+    lane: str = field()
+    """The name under which its sends are counted against limits."""
     key_hash: str = field(init=False)
     origin: str = field(init=False)
     """Stamped on reasoning state. It reaches clients, so it must reveal nothing of the key."""
+
+    @lane.default
+    def _providers_lane(self) -> str:
+        return self.provider
 
     @key_hash.default
     def _hash_key(self) -> str:
@@ -57,7 +67,14 @@ class Target:
 
     def redact(self, body: bytes) -> bytes:
         """Some servers quote the key that they refuse."""
-        return body.replace(self.key.encode(), b"[key]") if self.key and len(self.key) >= _SHORTEST_SECRET else body
+        stored = (*self.settings.headers.items(), *self.settings.query.items())
+        for secret in (self.key or "", *(value for name, value in stored if _SECRET_NAME.search(name))):
+            if len(secret := secret.removeprefix("Bearer ")) >= _SHORTEST_SECRET:
+                body = body.replace(secret.encode(), b"[key]")
+        return body
+
+    def redact_fault(self, fault: Fault) -> Fault:
+        return evolve(fault, message=self.redact(fault.message.encode()).decode())
 
     def check_key(self) -> None:
         if not self.has_key:
@@ -69,7 +86,7 @@ class Router:
     def __init__(self, config: Config, sources: Mapping[str, Source]) -> None:
         self._config = config
         self._sources = sources
-        self._globs = [name for name in config.options.models if any(mark in name for mark in "*?[")]
+        self._globs = [name for name in config.options.models if is_glob(name)]
         self.by_name = functools.lru_cache(_CACHED_ROUTES)(self._by_name)
         self._profile = functools.lru_cache(_CACHED_ROUTES)(self._profile_settings)
 
@@ -91,13 +108,17 @@ class Router:
             raise bad_request("model is required: a string such as demo/echo", param="model")
         targets = self.by_name(model)
         if caller.upstream_key:  # a key is for one provider, so there is nowhere to fail over to
-            return (evolve(targets[0], key=caller.upstream_key),)
+            settings = targets[0].settings
+            if settings.refresh_token_env:  # the stored account is not the caller's
+                settings = evolve(settings, refresh_token_env=None)
+            return (evolve(targets[0], key=caller.upstream_key, settings=settings),)
         return targets
 
     def by_header(self, model: str | None, base: BaseUrl, wire: str | None, caller: Caller) -> Target:
         label = _label(base)
         label = self._config.options.provider_aliases.get(label, label)
-        return Target(label, model, self._profile(label, model, wire), wire, base, caller.upstream_key, by_header=True)
+        settings, lane = self._profile(label, model, wire, base.origin)
+        return Target(label, model, settings, wire, base, caller.upstream_key, by_header=True, lane=lane)
 
     def provider_target(self, name: str, model: str | None) -> Target | None:
         if source := self._sources.get(name):
@@ -106,9 +127,8 @@ class Router:
         if provider is None or not (settings := provider.settings(model)).base_url:
             return None
         key = (settings.api_key or "").strip() or self._config.secret(settings.api_key_env)
-        return Target(
-            name, model, self._with_cap(settings, settings.wire), settings.wire, BaseUrl.parse(settings.base_url), key
-        )
+        base, capped = BaseUrl.parse(settings.base_url), self._with_cap(settings, settings.wire)
+        return Target(name, model, capped, settings.wire, base, key, lane=provider.lane(model))
 
     def _by_name(self, name: str) -> tuple[Target, ...]:
         table = self._config.options.models
@@ -130,20 +150,29 @@ class Router:
         message = f"unknown model {echo(name)}{hint}: use provider/model, or a name from [models] in the config"
         return TailraceError(Fault(404, "client_error", message, "invalid_request_error", "model_not_found", "model"))
 
-    def _profile_settings(self, label: str, model: str | None, wire: str | None) -> Settings:
+    def _profile_settings(
+        self, label: str, model: str | None, wire: str | None, origin: Origin
+    ) -> tuple[Settings, str]:
+        """A table's settings for a URL that a header chose, less all that could be a credential; and their lane."""
         provider = self._config.providers.get(label)
         profile = provider if provider and provider.configured else Provider(label, (), configured=False)
         settings = profile.settings(model, late_system="keep")
-        # What a provider with a key of its own stores beside it may be secret too.
-        if settings.api_key or settings.api_key_env:
-            settings = evolve(settings, headers={})
-        settings = evolve(settings, api_key=None, api_key_env=None, refresh_token_env=None, query={})
-        return self._with_cap(settings, wire)
+        # Any header that was written for one server may be secret from another.
+        elsewhere = settings.base_url and BaseUrl.parse(settings.base_url).origin != origin
+        headers = {
+            name: value for name, value in settings.headers.items() if not (elsewhere or name.lower() in KEY_HEADERS)
+        }
+        settings = evolve(settings, api_key=None, api_key_env=None, refresh_token_env=None, query={}, headers=headers)
+        return self._with_cap(settings, wire), profile.lane(model)
 
     def _with_cap(self, settings: Settings, wire: str | None) -> Settings:
         if wire in WIRES and WIRES[wire].needs_output_cap and not settings.default_max_output:
             return evolve(settings, default_max_output=self._config.options.anthropic_default_max_tokens)
         return settings
+
+
+def is_glob(name: str) -> bool:
+    return any(mark in name for mark in "*?[")
 
 
 def _label(base: BaseUrl) -> str:

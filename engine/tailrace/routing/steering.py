@@ -1,5 +1,6 @@
 """The `X-Proxy-*` request headers, parsed and checked."""
 
+import json
 import math
 import re
 from collections.abc import Callable
@@ -24,6 +25,7 @@ _CLIENT_WIRES = {
 }
 _UPSTREAM_WIRES = {name: wire for name, wire in _CLIENT_WIRES.items() if name != "openai-chat"}
 _UPSTREAM_WIRES |= {"gemini": "gemini", "cursor": "cursor"}
+_NUMBER = re.compile(r"([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _HEADERS = msgspec.json.Decoder(dict[str, list[str]])
 
 NEED_BASE_URL = ("path", "query", "headers", "auth-header", "auth-prefix", "format", "max-concurrency")
@@ -120,7 +122,7 @@ def _secret(value: str) -> str:
 
 def _headers(value: str) -> Headers:
     lists = _HEADERS.decode(value.encode("latin-1"))
-    if len({name.lower() for name in lists}) < len(lists):
+    if len({name.lower() for name in lists}) < len(json.loads(value, object_pairs_hook=list)):
         raise ValueError("a header is named twice")
     for name, texts in lists.items():
         check_header(name, "".join(texts))
@@ -128,7 +130,7 @@ def _headers(value: str) -> Headers:
 
 
 def _timeout(value: str) -> float:
-    if not re.fullmatch(r"[0-9.eE+]+", value) or not 0 < float(value) < math.inf:
+    if not _NUMBER.fullmatch(value) or not 0 < float(value) < math.inf:
         raise ValueError(f"expected a positive number, not {echo(value)}")
     return float(value)
 

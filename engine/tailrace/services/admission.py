@@ -23,8 +23,10 @@ class _Bucket:
         self._spent = self._at = 0.0
 
     def set_rate(self, rate: Rate) -> None:
-        self.take(0)
-        self._rate = rate
+        if rate != self._rate:
+            self.take(0)
+            # What was spent under a higher rate would take far longer than one window to earn back.
+            self._rate, self._spent = rate, min(self._spent, rate.count)
 
     def take(self, amount: float) -> None:
         now = trio.current_time()

@@ -6,6 +6,7 @@ import trio
 from attrs import define
 
 from tailrace.config.schema import Options
+from tailrace.routing.guards import fingerprint
 from tailrace.services.messages import Outcome, Plan
 
 FAILURES_BEFORE_COOLDOWN = 2
@@ -25,10 +26,10 @@ class Health:
     def __init__(self) -> None:
         self.ailing: OrderedDict[str, Ailment] = OrderedDict()
         self._homes: OrderedDict[str, str] = OrderedDict()
-        """Where each conversation's prompt is cached."""
+        """Where each conversation's prompt is cached, by a digest of its id, which may be long."""
 
     def plan(self, plan: Plan) -> list[int]:
-        home = self._homes.get(plan.conversation)
+        home = self._homes.get(fingerprint(plan.conversation))
         preferred = sorted(range(len(plan.targets)), key=lambda n: plan.targets[n] != home)
         now, ready, cooling = trio.current_time(), list[int](), []
         for position in preferred:
@@ -47,8 +48,8 @@ class Health:
         if outcome.healthy:
             self.ailing.pop(outcome.target, None)
             if outcome.conversation:
-                self._homes[outcome.conversation] = outcome.target
-                self._homes.move_to_end(outcome.conversation)
+                self._homes[digest := fingerprint(outcome.conversation)] = outcome.target
+                self._homes.move_to_end(digest)
                 if len(self._homes) > MAX_CONVERSATIONS:
                     self._homes.popitem(last=False)
             return
