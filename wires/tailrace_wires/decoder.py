@@ -1,5 +1,7 @@
 """What every reply decoder shares: SSE framing, block numbering, and how a turn ends."""
 
+from typing import TypeVar
+
 import msgspec
 
 from tailrace_streams import sse
@@ -9,7 +11,12 @@ from tailrace_streams.faults import Fault, TailraceError, bad_reply, truncated
 from tailrace_streams.losses import Losses
 from tailrace_wires.dialect import Dialect
 from tailrace_wires.errors import read_error
+from tailrace_wires.leniency import decode_without_oddities
 from tailrace_wires.usage import UsageProbe
+
+T = TypeVar("T")
+
+_HEARTBEATS = (b"ping", b"keepalive", b"keep-alive", b"heartbeat")
 
 
 class Decoder:
@@ -17,6 +24,8 @@ class Decoder:
 
     empty_is_answer = False
     """Whether this wire's providers end a turn cleanly with nothing in it."""
+    vital: frozenset[str] = frozenset()
+    """The member names and `type` tags that lead to the answer. Anything else may have any shape."""
 
     def __init__(
         self, dialect: Dialect, losses: Losses, max_event_bytes: int = sse.MAX_EVENT_BYTES, *, observing: bool = False
@@ -61,13 +70,16 @@ class Decoder:
                         self._probe.read(data)
                     self._event(data)
             except (TailraceError, ValueError) as error:
-                self._stumble(error)
+                if name not in _HEARTBEATS:
+                    self._stumble(error)
         return self._drain()
 
     def close(self) -> list[Event]:
         """The stream has ended. Unless the turn was complete, that is a failure."""
         rest = self.framer.rest()
         self._events = self.decode(rest) if sse.is_complete(rest) else []
+        if not self.ended and rest.lstrip().startswith(b"{") and b'"error"' in rest:
+            self._report(rest)  # Google, for one, breaks off with a bare error document
         if not self.ended:
             try:
                 self._end_of_stream()
@@ -100,6 +112,12 @@ class Decoder:
 
     def _end_of_stream(self) -> None:
         raise truncated()
+
+    def _parse(self, decoder: msgspec.json.Decoder[T], data: bytes) -> T:
+        try:
+            return decoder.decode(data)
+        except (ValueError, RecursionError):
+            return decode_without_oddities(decoder, data, self.vital)
 
     def _drain(self) -> list[Event]:
         events, self._events = self._events, []

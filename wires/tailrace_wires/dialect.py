@@ -30,6 +30,7 @@ class Dialect:
     prefill: bool = True
     vision: bool = True
     image_urls: bool = True
+    documents: Literal["file", "url", "none"] = "file"
 
     id_pattern: str | None = None
     name_pattern: str | None = None
@@ -49,7 +50,7 @@ class Dialect:
     thinking_needs_stream: bool = False
     effort_field: str = "reasoning_effort"
     budget_field: str | None = None
-    reasoning_replay: Literal["as_sent", "required", "never"] | None = None
+    reasoning_replay: Literal["as_sent", "required", "own", "never"] | None = None
     think_tags: bool = False
 
     done_means_stop: bool = False

@@ -12,6 +12,7 @@ import msgspec
 
 from tailrace_streams import jsontext
 from tailrace_streams.blocks import Reasoning, ReasoningState
+from tailrace_streams.faults import TailraceError
 from tailrace_streams.losses import Losses
 from tailrace_wires.shape import Shape
 
@@ -48,8 +49,10 @@ def unseal(text: str, losses: Losses) -> ReasoningState | None:
     if text == PREFIX:
         return None
     try:
-        found = jsontext.decode(_DECODER, base64.urlsafe_b64decode(text.removeprefix(PREFIX) + "=="))
-    except ValueError:
+        content = base64.urlsafe_b64decode(text.removeprefix(PREFIX) + "==")
+        jsontext.check_depth(content)
+        found = jsontext.decode(_DECODER, content)
+    except (ValueError, TailraceError):
         losses.drop("reasoning.state")
         return None
     return ReasoningState(found.wire, bytes(found.state), found.origin, found.after_call, found.after_texts)

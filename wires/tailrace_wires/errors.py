@@ -24,6 +24,7 @@ class _Error(Shape):
     status: Any = None
     param: Any = None
     details: Any = None
+    metadata: Any = None
 
 
 _DECODER = msgspec.json.Decoder(_Error | list[_Error])
@@ -31,7 +32,9 @@ _OVERFLOW = re.compile(
     r"prompt is too long|context[ _-](length|window|size)[^.]{0,40}exceed"
     r"|exceed[^.]{0,60}context[ _-](length|window|size|limit)"
     r"|maximum (context|prompt) length|exceeds the maximum number of tokens|input (is )?too long"
-    r"|exceeded model token limit|range of input length|reduce the length of the messages|prompt exceeds max length",
+    r"|exceeded model token limit|range of input length|reduce the length of the messages|prompt exceeds max length"
+    r"|(longer|greater) than the [^.]{0,20}(context|model) length|prompt token count of \d+ exceeds"
+    r"|`inputs` tokens \+ `max_new_tokens` must be",
     re.IGNORECASE,
 )
 _STALE_STATE = re.compile(
@@ -79,6 +82,8 @@ def read_error(status: int, body: bytes | msgspec.Raw, retry_after: float | None
     words = (error.message, error.error, error.msg, error.detail)
     message = next((text for text in words if isinstance(text, str) and text), None)
     message = message or str(body[:4096] if isinstance(body, bytes) else body, "utf-8", "replace").strip()
+    if isinstance(error.metadata, dict) and isinstance(relayed := error.metadata.get("raw"), str):
+        message += f": {relayed}"  # OpenRouter says only "Provider returned error", and the cause is here
     type_, code = _word(error.type) or _word(error.status), _word(error.code)
     kind = _classify(status, message, type_, code)
     if kind == "overflow":

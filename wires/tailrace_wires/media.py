@@ -16,7 +16,8 @@ def from_url(kind: MediaKind, url: str, detail: str | None = None) -> Media:
     header, _, data = url.partition(",")
     if not header.endswith(";base64"):
         data = base64.b64encode(unquote_to_bytes(data)).decode()
-    return Media(kind, header[5:].partition(";")[0].lower() or None, data, detail=detail)
+    media_type = header[5:].partition(";")[0].lower()
+    return Media(kind, "image/jpeg" if media_type == "image/jpg" else media_type or None, data, detail=detail)
 
 
 def from_file(data: str | None, name: str | None, file_id: str | None, url: str | None = None) -> Media:

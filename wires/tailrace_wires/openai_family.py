@@ -14,6 +14,7 @@ from tailrace_streams.losses import Losses
 from tailrace_streams.request import OutputFormat, Thinking, Tool
 from tailrace_wires.dialect import Dialect
 from tailrace_wires.fields import given, missing
+from tailrace_wires.lowering.schemas import is_closed
 from tailrace_wires.shape import Shape
 from tailrace_wires.wire import Json, ModelPage
 
@@ -26,6 +27,7 @@ _SPELLINGS: dict[FaultKind, tuple[str, str]] = {
     "quota": ("insufficient_quota", "insufficient_quota"),
 }
 _TYPES = {401: "authentication_error", 403: "permission_error", 404: "not_found_error"}
+_MAX_CACHE_KEY = 64
 
 
 def error_object(fault: Fault) -> Json:
@@ -151,6 +153,19 @@ def short_user(user: str | None, dialect: Dialect, losses: Losses) -> str | None
         losses.approximate("user")
         return digest(user)[: dialect.max_user_length]
     return user
+
+
+def short_cache_key(key: str | None) -> str | None:
+    """A digest serves as well as the key itself."""
+    return digest(key) if key and len(key) > _MAX_CACHE_KEY else key
+
+
+def strictness(tool: Tool, losses: Losses) -> bool | None:
+    """Anthropic's strict tools may have optional arguments. OpenAI would refuse the whole request."""
+    if tool.strict and not is_closed(tool.schema):
+        losses.drop("tools.strict")
+        return False
+    return tool.strict
 
 
 def digest(text: str) -> str:

@@ -75,6 +75,8 @@ class Rules:
     id_pattern: str = r"(?s).+"
     name_pattern: str = r"[a-zA-Z0-9_-]{1,64}"
     user_first: bool = False
+    takes_blank_text: bool = True
+    takes_phase: bool = False
     takes_cache_marks: bool = False
     needs_output_cap: bool = False
     carries: Callable[[Media], bool]

@@ -12,6 +12,7 @@ WIRE = Wire(
     id_pattern=r"[a-zA-Z0-9_-]+",
     name_pattern=r"[a-zA-Z0-9_-]{1,128}",
     user_first=True,
+    takes_blank_text=False,
     takes_cache_marks=True,
     needs_output_cap=True,
     carries=request_out.carries,

@@ -31,10 +31,17 @@ class _Open:
     """None until there is something to show: empty text makes no block."""
     pieces: list[str] = Factory(list)
     citations: list[Citation] = Factory(list)
+    signature: str = ""
 
 
 class AnthropicDecoder(Decoder):
     empty_is_answer = True
+    vital = frozenset(
+        (
+            *("message_start", "message", "content", "content_block_start", "content_block", "content_block_delta"),
+            *("type", "index", "delta", "text", "text_delta", "tool_use", "name", "input_json_delta", "partial_json"),
+        )
+    )
 
     def _prepare(self) -> None:
         self._open_blocks: dict[int, _Open] = {}
@@ -43,7 +50,7 @@ class AnthropicDecoder(Decoder):
         self._stop_sequence: str | None = None
 
     def _event(self, data: bytes) -> None:
-        event = jsontext.decode(_EVENT, data)
+        event = self._parse(_EVENT, data)
         kind = event.type
         if kind == "content_block_delta" and event.delta:
             if (block := self._open_blocks.get(event.index)) is None:
@@ -66,7 +73,7 @@ class AnthropicDecoder(Decoder):
             self._report(data)
 
     def _document(self, body: bytes) -> None:
-        reply = jsontext.decode(_REPLY, body)
+        reply = self._parse(_REPLY, body)
         if reply.error or reply.type == "error":
             self._report(body)
         elif reply.content is None:
@@ -115,7 +122,9 @@ class AnthropicDecoder(Decoder):
             block.source.input = msgspec.Raw()
             self._events.append(Delta(block.index, change.partial_json))
         elif change.signature:
-            block.source.signature = change.signature
+            # Anthropic sends it whole. Of its imitators, some cut it into pieces and some repeat it.
+            earlier = "" if change.signature.startswith(block.signature) else block.signature
+            block.source.signature = block.signature = earlier + change.signature
         elif cited := change.citation:
             if (url := cited.url or cited.source) and url.startswith("http"):
                 block.citations.append(Citation(url, cited.title or ""))

@@ -120,7 +120,7 @@ class AnthropicEncoder(Encoder):
                 self._refused = True
                 return {"type": "text", "text": block.text}
             case Reasoning():
-                signature = envelope.seal(block.state) if block.state or block.text else ""
+                signature = "" if self.opened else envelope.seal(block.state)  # in a stream it comes as a delta
                 return {"type": "thinking", "thinking": block.text, "signature": signature}
             case ToolCall():
                 self._called = True

@@ -28,8 +28,10 @@ def decode_request(data: bytes, losses: Losses) -> tuple[Request, AnthropicEncod
         last.cache = fields.cache_mark(body.cache_control)
     fields.drop_set(losses, container=body.container, mcp_servers=body.mcp_servers or None)
 
-    tools = _tools(body.tools or [], history.loaded_tools, losses)
     choice = body.tool_choice
+    if choice and choice.name:
+        history.loaded_tools.add(choice.name)
+    tools = _tools(body.tools or [], history.loaded_tools, losses)
     output = (body.output_config and body.output_config.format) or body.output_format
     request = Request(
         body.model,

@@ -19,6 +19,8 @@ from tailrace_wires.wire import Json
 _MIN_BUDGET = 1024
 _MAX_USER = 512
 _MAX_TITLE = 500
+_EFFORTS = ("low", "medium", "high", "xhigh", "max")
+_IMAGE_TYPES = (None, "image/jpeg", "image/png", "image/gif", "image/webp")
 _STATE = msgspec.json.Decoder(shapes.State)
 _TIERS: dict[str | None, Json] = {
     None: {},
@@ -32,17 +34,24 @@ _TIERS: dict[str | None, Json] = {
 def carries(attachment: Media) -> bool:
     if attachment.kind == "document" and attachment.data:
         return attachment.media_type == media.PDF or media.to_text(attachment) is not None
+    if attachment.kind == "image" and attachment.data:
+        return attachment.media_type in _IMAGE_TYPES
     return attachment.kind in ("image", "document")
 
 
 def encode_request(request: Request, dialect: Dialect, losses: Losses) -> Json:
     _refuse_or_report(request, losses)
-    system, messages = _conversation(request.turns, dialect, losses)
+    system, messages = _conversation(request.turns, losses)
     if (output := request.output_format) and not output.schema:
         losses.approximate("response_format")
         system.append({"type": "text", "text": "Answer with one JSON object and nothing else."})
     tools = [_tool(tool) for tool in request.tools]
     settle_marks(tools, system, messages, losses, auto=dialect.auto_cache)
+    stops = [stop for stop in request.stop if not stop.isspace()]
+    if len(stops) < len(request.stop):
+        losses.drop("stop")  # Anthropic refuses one that is only white space
+    if request.cache_key and not dialect.cache_key:
+        losses.drop("prompt_cache_key")
     body = fields.given(
         model=request.model,
         max_tokens=request.max_output,
@@ -50,7 +59,7 @@ def encode_request(request: Request, dialect: Dialect, losses: Losses) -> Json:
         tools=tools or None,
         tool_choice=_tool_choice(request),
         messages=messages,
-        stop_sequences=list(request.stop) or None,
+        stop_sequences=stops or None,
         metadata={"user_id": request.user} if request.user else None,
         prompt_cache_key=request.cache_key if dialect.cache_key else None,
         stream=request.stream or None,
@@ -88,7 +97,7 @@ def _refuse_or_report(request: Request, losses: Losses) -> None:
     )
 
 
-def _conversation(history: Sequence[Turn], dialect: Dialect, losses: Losses) -> tuple[list[Json], list[Json]]:
+def _conversation(history: Sequence[Turn], losses: Losses) -> tuple[list[Json], list[Json]]:
     prompt, rest = turns.split_prompt(history)
     system = [part for turn in prompt for part in _content(turn.blocks, losses)]
     messages: list[Json] = []
@@ -106,11 +115,19 @@ def _conversation(history: Sequence[Turn], dialect: Dialect, losses: Losses) -> 
             for block in turn.blocks:
                 if type(block) is Media:
                     losses.approximate(f"assistant.{block.kind}")
+                elif type(block) is Reasoning:
+                    _lead_with_thinking(messages[-1]["content"])
     if not messages or messages[0]["role"] != "user":
         raise bad_request("an Anthropic upstream needs a user message with some content", param="messages")
     if messages[-1]["role"] == "assistant":
-        _end_prefill(messages, dialect, losses)
+        _end_prefill(messages, losses)
     return system, messages
+
+
+def _lead_with_thinking(content: list[Json]) -> None:
+    """A message with thinking must open with it, which merging turns, or a client's joining texts, may have undone."""
+    if first := next((n for n, part in enumerate(content) if part["type"].endswith("thinking")), 0):
+        content.insert(0, content.pop(first))
 
 
 def _may_stay(history: Sequence[Turn], position: int) -> bool:
@@ -122,11 +139,11 @@ def _may_stay(history: Sequence[Turn], position: int) -> bool:
     return history[position].role == "system" and before == "user" and after != "user"
 
 
-def _end_prefill(messages: list[Json], dialect: Dialect, losses: Losses) -> None:
+def _end_prefill(messages: list[Json], losses: Losses) -> None:
     last = messages[-1]["content"][-1]
-    if not dialect.prefill or last["type"] != "text":
+    if last["type"] != "text":
         losses.approximate("messages.prefill")
-        messages.append({"role": "user", "content": [{"type": "text", "text": "Continue."}]})
+        messages.append({"role": "user", "content": [{"type": "text", "text": turns.CONTINUE}]})
     elif last["text"][-1].isspace():
         losses.approximate("messages.prefill")
         last["text"] = last["text"].rstrip()
@@ -210,12 +227,8 @@ def _tool_choice(request: Request) -> Json | None:
 def _add_thinking(body: Json, request: Request, thinking: Thinking, dialect: Dialect, losses: Losses) -> None:
     adaptive = dialect.thinking == "effort"
     off = thinking.enabled is False
-    takes_effort = adaptive or dialect.efforts
-    if (
-        takes_effort
-        and (dialect.always_thinks or not off)
-        and (effort := effort_for(thinking, dialect.efforts, losses))
-    ):
+    efforts = _EFFORTS if adaptive and dialect.efforts is None else dialect.efforts
+    if efforts and (dialect.always_thinks or not off) and (effort := effort_for(thinking, efforts, losses)):
         fields.put(body, "output_config.effort", effort)
     if off:
         if not dialect.always_thinks:
@@ -225,13 +238,10 @@ def _add_thinking(body: Json, request: Request, thinking: Thinking, dialect: Dia
             body["thinking"] = fields.given(type="adaptive", display="summarized" if thinking.summary else None)
     elif thinking.enabled and _can_think(body, request):
         # The budget counts towards max_tokens, and must leave room for an answer.
-        most = (
-            body["max_tokens"] - 1
-            if (thinking.budget or body["max_tokens"]) < body["max_tokens"]
-            else body["max_tokens"] // 2
-        )
+        cap = body["max_tokens"]
+        most = cap - 1 if thinking.budget and thinking.budget < cap else cap // 2
         body["thinking"] = {"type": "enabled", "budget_tokens": budget_for(thinking, _MIN_BUDGET, most, losses)}
-    elif thinking.enabled or not takes_effort:
+    elif thinking.enabled or not efforts:
         losses.drop("thinking")
 
 

@@ -1,7 +1,6 @@
 """A Chat upstream's reply, into events."""
 
 import msgspec
-from attrs import Factory, define
 
 from tailrace_streams import jsontext
 from tailrace_streams.blocks import Citation, Logprob, Reasoning, ReasoningState, Refusal, Text, ToolCall
@@ -9,32 +8,29 @@ from tailrace_streams.events import Annotation, Delta, FinishReason, Usage
 from tailrace_streams.faults import bad_reply, truncated
 from tailrace_wires import fields, openai_family, usage
 from tailrace_wires.chat import shapes
+from tailrace_wires.chat.calls import Calls
 from tailrace_wires.chat.thoughts import ThinkTags, Thought
 from tailrace_wires.decoder import Decoder
 from tailrace_wires.replies import nameless_call
 
 _COMPLETION = msgspec.json.Decoder(shapes.Completion, strict=False)
 _NO_DETAILS = shapes.TokenDetails()
+_NO_COUNTS = shapes.TokenUsage()
 _REASONS: dict[str, FinishReason] = {
-    **dict.fromkeys(("stop", "eos", "end_turn", "function_call"), "stop"),
+    **dict.fromkeys(("stop", "eos", "eos_token", "end_turn", "stop_sequence", "complete", "function_call"), "stop"),
     **dict.fromkeys(("length", "max_tokens", "model_length", "model_context_window_exceeded"), "length"),
     **dict.fromkeys(("content_filter", "sensitive"), "filter"),
-    "tool_calls": "tool_calls",
+    **dict.fromkeys(("tool_calls", "tool_call", "tool_use"), "tool_calls"),
 }
 _FAULTS = ("error", "network_error", "insufficient_system_resource")
 
 
-@define
-class _Call:
-    id: str
-    legacy: bool = False
-    block: int | None = None
-    """None until the name has come."""
-    early: list[str] = Factory(list)
-
-
 class ChatDecoder(Decoder):
     """Chat has no block boundaries: a run of prose ends where another kind begins, and calls end with the turn."""
+
+    vital = frozenset(
+        ("choices", "delta", "message", "content", "text", "refusal", "tool_calls", "function", "name", "arguments")
+    )
 
     def _prepare(self) -> None:
         self._text: int | None = None
@@ -43,8 +39,7 @@ class ChatDecoder(Decoder):
         self._reasoning: int | None = None
         self._thought = Thought()
         self._tags = ThinkTags() if self._dialect.think_tags else None
-        self._calls: list[_Call] = []
-        self._by_index: dict[int | None, _Call] = {}
+        self._calls = Calls()
         self._logprobs: list[Logprob] = []
         self._citations: list[Citation] = []
         self._sources: shapes.Completion | None = None
@@ -53,7 +48,7 @@ class ChatDecoder(Decoder):
         self._saw_delta = self._saw_message = False
 
     def _event(self, data: bytes) -> None:
-        chunk = jsontext.decode(_COMPLETION, data)
+        chunk = self._parse(_COMPLETION, data)
         if choice := self._read(chunk, data):
             if choice.delta is not None:
                 self._saw_delta = True
@@ -62,7 +57,7 @@ class ChatDecoder(Decoder):
                 self._saw_message = True
 
     def _document(self, body: bytes) -> None:
-        choice = self._read(jsontext.decode(_COMPLETION, body), body)
+        choice = self._read(self._parse(_COMPLETION, body), body)
         if self.ended:
             return
         if choice and choice.message:
@@ -84,7 +79,8 @@ class ChatDecoder(Decoder):
                 break
         if chunk.citations or chunk.search_results:
             self._sources = chunk
-        if counts := chunk.usage or (chunk.x_groq and chunk.x_groq.usage) or (choice and choice.usage):
+        counts = chunk.usage or (chunk.x_groq and chunk.x_groq.usage) or (choice and choice.usage)
+        if counts and counts != _NO_COUNTS:
             self._cost = chunk.cost or self._cost
             self._count(_usage(counts, self._cost))
         if chunk.error or chunk.object == "error":
@@ -92,7 +88,8 @@ class ChatDecoder(Decoder):
         elif error := (choice and choice.error) or (chunk.x_groq and chunk.x_groq.error):
             self._report(jsontext.encode({"error": error}))
         elif choice:
-            self._said_reason = choice.finish_reason or self._said_reason
+            if choice.finish_reason and choice.finish_reason != "null":
+                self._said_reason = choice.finish_reason.lower()
             if choice.logprobs:
                 self._logprobs += openai_family.decode_logprobs(choice.logprobs.content)
             return choice
@@ -145,6 +142,7 @@ class ChatDecoder(Decoder):
                 self._unportable(part.type)
 
     def _tagged(self, thought: str, answer: str) -> None:
+        self._thought.add_text("tagged", thought)
         self._think(thought)
         if answer:
             self._say(answer)
@@ -177,29 +175,20 @@ class ChatDecoder(Decoder):
 
     def _call(self, fragment: shapes.Call, *, legacy: bool = False) -> None:
         function = fragment.function or shapes.Invocation()
-        call = self._by_index.get(fragment.index)
-        # Some servers give every call the same index, or none. A new id tells them apart, or failing that a name.
-        if call is None or (
-            function.name
-            and call.block is not None
-            and (fragment.id != call.id if fragment.id else fragment.index is None)
-        ):
-            if not (fragment.id or function.name or function.arguments):
-                return
-            call = self._by_index[fragment.index] = _Call("", legacy)
-            self._calls.append(call)
+        arguments = fields.arguments_text(function.arguments)
+        if (call := self._calls.find(fragment, function.name, arguments)) is None:
+            return
         call.id = call.id or fragment.id or ""
-        if arguments := fields.arguments_text(function.arguments):
-            call.early.append(arguments)
+        if arguments:
+            call.add(arguments)
         if call.block is None and function.name:
             self._end_prose()
             if fragment.extra_content:
                 payload = jsontext.encode(shapes.State(call_extra=fragment.extra_content))
                 self._stop(self._open(Reasoning()), ReasoningState(shapes.WIRE_NAME, payload))
-            call.block = self._open(ToolCall(call.id, function.name, legacy=call.legacy))
-        if call.block is not None and call.early:
-            self._events.append(Delta(call.block, "".join(call.early)))
-            call.early.clear()
+            call.name, call.block = function.name, self._open(ToolCall(call.id, function.name, legacy=legacy))
+        if call.block is not None and (fresh := call.take()):
+            self._events.append(Delta(call.block, fresh))
 
     def _done(self) -> None:
         if self._saw_message and not self._saw_delta:
@@ -219,9 +208,11 @@ class ChatDecoder(Decoder):
             self._tagged(*self._tags.rest())
         self._cite()
         self._end_prose()
-        for call in self._calls:
+        for call in self._calls.all:
             if call.block is None:
                 raise nameless_call()
+            if rest := call.take(last=True):
+                self._events.append(Delta(call.block, rest))
             self._stop(call.block)
         self._finish(self._reason(_REASONS, said))
 

@@ -43,7 +43,8 @@ class ChatEncoder(Encoder):
         self._spans: dict[int, _Span] = {}
         self._length = 0
         self._calls = self._states = 0
-        self._open_calls: dict[int, tuple[int, ToolCall]] = {}
+        self._open_calls: dict[int, ToolCall] = {}
+        self._thoughts: set[int] = set()
         self._held: dict[int, list[str]] = {}
         self._logprobs: list[Logprob] = []
         self._citations: list[tuple[int, Citation]] = []
@@ -99,25 +100,28 @@ class ChatEncoder(Encoder):
             self._frames[event.index] = b'%s{"%s":' % (self._prefix, field), end
         if isinstance(block, Text):
             self._spans[event.index] = _Span(self._length, self._length)
+        elif isinstance(block, Reasoning):
+            self._thoughts.add(event.index)
         if not isinstance(block, ToolCall):
             return b""
-        number, self._calls = self._calls, self._calls + 1
-        self._open_calls[event.index] = number, block
+        self._open_calls[event.index] = block
         if block.kind == "custom":
             self._held[event.index] = []
             return b""
-        opening = b'%s{"tool_calls":[{"index":%d,"function":{"arguments":' % (self._prefix, number)
+        opening = b'%s{"tool_calls":[{"index":%d,"function":{"arguments":' % (self._prefix, self._calls)
         self._frames[event.index] = opening, b"}}]" + end
-        return self._chunk({"tool_calls": [{"index": number, **_call(block)}]})
+        return self._announce(block)
+
+    def _announce(self, call: ToolCall) -> bytes:
+        self._calls += 1
+        return self._chunk({"tool_calls": [{"index": self._calls - 1, **_call(call)}]})
 
     def _stop(self, event: BlockStop) -> bytes:
         self._frames.pop(event.index, None)
-        opened = self._open_calls.pop(event.index, None)
-        if opened and event.index in self._held:
-            number, call = opened
-            call = ToolCall(call.id, call.name, "".join(self._held.pop(event.index)), "custom")
-            return self._chunk({"tool_calls": [{"index": number, **_call(call)}]})
-        return self._chunk({"reasoning_details": [self._detail(event.state)]}) if event.state else b""
+        call = self._open_calls.pop(event.index, None)
+        if call and event.index in self._held:
+            return self._announce(ToolCall(call.id, call.name, "".join(self._held.pop(event.index)), "custom"))
+        return self._chunk({"reasoning_details": [self._detail(event.state)]}) if event.index in self._thoughts else b""
 
     def _finish(self, finish: Finish) -> bytes:
         out = []
@@ -137,7 +141,7 @@ class ChatEncoder(Encoder):
             rest["logprobs"], self._logprobs = _logprobs(self._logprobs), []
         return b"%s%s,%s]}\n\n" % (self._prefix, jsontext.encode(delta), jsontext.encode(rest)[1:])
 
-    def _detail(self, state: ReasoningState) -> Json:
+    def _detail(self, state: ReasoningState | None) -> Json:
         self._states += 1
         return {"type": "reasoning.encrypted", "data": envelope.seal(state), "index": self._states - 1}
 
@@ -162,7 +166,7 @@ class ChatEncoder(Encoder):
         message = {"role": "assistant", "content": reply.text or (None if calls or refusal else ""), "refusal": refusal}
         optional = fields.given(
             reasoning_content="".join(block.text for block in thoughts) or None,
-            reasoning_details=[self._detail(block.state) for block in thoughts if block.state] or None,
+            reasoning_details=[self._detail(block.state) for block in thoughts] or None,
             tool_calls=calls or None,
             annotations=annotations or None,
         )

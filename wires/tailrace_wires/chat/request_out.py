@@ -9,6 +9,7 @@ from tailrace_streams.losses import Losses
 from tailrace_streams.request import Request, Thinking, Tool, ToolChoice, Turn
 from tailrace_wires import envelope, fields, media, openai_family
 from tailrace_wires.chat import shapes
+from tailrace_wires.chat.thoughts import continues
 from tailrace_wires.dialect import Dialect
 from tailrace_wires.lowering import turns
 from tailrace_wires.lowering.effort import effort_for
@@ -31,7 +32,7 @@ def encode_request(request: Request, dialect: Dialect, losses: Losses) -> Json:
     body = fields.given(
         model=request.model,
         messages=_Messages(dialect, losses).of(request.turns),
-        tools=[_tool(tool) for tool in request.tools] or None,
+        tools=[_tool(tool, losses) for tool in request.tools] or None,
         tool_choice=_tool_choice(request.tool_choice),
         parallel_tool_calls=request.parallel_calls,
         stop=list(request.stop) or None,
@@ -43,7 +44,7 @@ def encode_request(request: Request, dialect: Dialect, losses: Losses) -> Json:
         verbosity=request.verbosity,
         user=openai_family.short_user(request.user, dialect, losses),
         metadata=request.metadata,
-        prompt_cache_key=request.cache_key,
+        prompt_cache_key=openai_family.short_cache_key(request.cache_key),
         service_tier=request.service_tier,
         store=request.store,
     )
@@ -72,6 +73,8 @@ def _add_thinking(body: Json, thinking: Thinking, dialect: Dialect, losses: Loss
             fields.merge(body, dialect.thinking_off)
         elif dialect.efforts and "none" in dialect.efforts:
             fields.put(body, dialect.effort_field, "none")
+        else:
+            losses.drop("reasoning.effort")  # not every model takes `none`
         return
     if thinking.enabled:
         fields.merge(body, dialect.thinking_on)
@@ -81,10 +84,9 @@ def _add_thinking(body: Json, thinking: Thinking, dialect: Dialect, losses: Loss
         fields.put(body, dialect.effort_field, effort)
 
 
-def _tool(tool: Tool) -> Json:
-    function = fields.given(
-        name=tool.name, description=tool.description or None, parameters=tool.schema, strict=tool.strict
-    )
+def _tool(tool: Tool, losses: Losses) -> Json:
+    strict = openai_family.strictness(tool, losses)
+    function = fields.given(name=tool.name, description=tool.description or None, parameters=tool.schema, strict=strict)
     return {"type": "function", "function": function}
 
 
@@ -145,6 +147,8 @@ class _Messages:
                 call_extra = None
             elif type(block) is Reasoning and (state := envelope.restore(block, _STATE, self._losses)):
                 _replay(state, message)
+                if state.tagged:
+                    texts.append(Text(f"<think>{state.tagged}</think>"))
                 call_extra = state.call_extra or call_extra
             elif type(block) is Media:
                 self._losses.drop(f"assistant.{block.kind}")
@@ -156,8 +160,8 @@ class _Messages:
         if calls:
             message["tool_calls"] = calls
         if self._dialect.reasoning_replay == "required" and not message.get("reasoning_content"):
-            message["reasoning_content"] = REASONING_FILLER
-            if in_loop:
+            message["reasoning_content"] = message.get("reasoning") or REASONING_FILLER
+            if in_loop and "reasoning" not in message:
                 self._losses.approximate("reasoning.state")
         self._messages.append(message)
 
@@ -174,6 +178,8 @@ class _Messages:
         part: Json
         if isinstance(block, Text):
             part = {"type": "text", "text": block.text}
+        elif block.kind == "document" and self._dialect.documents == "url":
+            part = {"type": "document_url", "document_url": media.to_url(block)}
         elif block.kind == "document":
             name = (block.name or "document.pdf") if block.data else None
             file = fields.given(filename=name, file_data=block.data and media.to_url(block), file_id=block.file_id)
@@ -193,8 +199,13 @@ def _replay(state: shapes.State, message: Json) -> None:
     for name, text in (("reasoning_content", state.reasoning_content), ("reasoning", state.reasoning)):
         if text:
             message[name] = message.get(name, "") + text
-    if state.reasoning_details:
-        message.setdefault("reasoning_details", []).extend(state.reasoning_details)
+    for detail in state.reasoning_details or ():
+        details = message.setdefault("reasoning_details", [])
+        # A signature can arrive after the answer has begun, and so apart from the text that it signs.
+        if details and not (detail.get("text") or detail.get("summary")) and continues(details[-1], detail):
+            details[-1] |= {key: value for key, value in detail.items() if value}
+        else:
+            details.append(detail)
     if state.extra_content:
         message["extra_content"] = state.extra_content
     if state.thinking:

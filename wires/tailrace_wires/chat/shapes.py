@@ -92,7 +92,10 @@ class Message(Said, kw_only=True):
 
 
 class State(Shape):
-    """Reasoning state: the message fields that it came in. `call_extra` belongs on the call that follows."""
+    """Reasoning state: the message fields that it came in.
+
+    `thinking` came as content parts, `tagged` between `<think>` tags, and `call_extra` on the call that follows.
+    """
 
     reasoning_content: str | None = None
     reasoning: str | None = None
@@ -100,6 +103,7 @@ class State(Shape):
     reasoning_details: list[dict[str, Any]] | None = None
     extra_content: dict[str, Any] | None = None
     call_extra: dict[str, Any] | None = None
+    tagged: str | None = None
 
 
 class Function(Shape):

@@ -9,6 +9,12 @@ from tailrace_wires.chat import shapes
 _OPEN, _CLOSE = "<think>", "</think>"
 
 
+def continues(detail: dict[str, Any], fragment: dict[str, Any]) -> bool:
+    """A detail's text, and then its signature, come in fragments that share its type and index."""
+    is_open = not detail.get("signature") and "data" not in fragment
+    return is_open and all(detail.get(key) == fragment.get(key) for key in ("type", "index"))
+
+
 class Thought:
     """One run of reasoning, kept so that it can go back in the fields that it came in."""
 
@@ -31,13 +37,10 @@ class Thought:
             self._texts.setdefault(field, []).append(text)
 
     def _add_detail(self, fragment: dict[str, Any]) -> str:
-        """A detail's text, and then its signature, come in fragments that share its type and index."""
-        last = self._details[-1] if self._details else None
-        continues = last and not last.get("signature") and "data" not in fragment
-        if not (last and continues and all(last.get(key) == fragment.get(key) for key in ("type", "index"))):
-            self._details.append(last := dict(fragment))
+        if not (self._details and continues(self._details[-1], fragment)):
+            self._details.append(dict(fragment))
             self._detail_texts.append([])
-        last.update({key: value for key, value in fragment.items() if value})
+        self._details[-1].update({key: value for key, value in fragment.items() if value})
         text = fragment.get("text") or fragment.get("summary")
         if not isinstance(text, str):
             return ""

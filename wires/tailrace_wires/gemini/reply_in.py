@@ -30,6 +30,13 @@ _UNPORTABLE = ("inline_data", "file_data", "executable_code", "code_execution_re
 class GeminiDecoder(Decoder):
     """A finish reason may be followed by more content, so only the end of the stream ends the turn."""
 
+    vital = frozenset(
+        (
+            *("candidates", "content", "parts", "text", "functionCall", "name"),
+            *("partialArgs", "jsonPath", "stringValue", "numberValue", "boolValue"),
+        )
+    )
+
     def _prepare(self) -> None:
         self._text: int | None = None
         self._last_text: int | None = None
@@ -42,7 +49,7 @@ class GeminiDecoder(Decoder):
         self._ending: shapes.Candidate | None = None
 
     def _event(self, data: bytes) -> None:
-        response = jsontext.decode(_RESPONSE, data)
+        response = self._parse(_RESPONSE, data)
         if response.error:
             self._report(data)
             return

@@ -37,6 +37,7 @@ def encode_request(request: Request, dialect: Dialect, losses: Losses) -> Json:
         verbosity=request.verbosity,
         user=request.user,
         metadata=request.metadata,
+        prompt_cache_key=request.cache_key,
         service_tier=request.service_tier if request.service_tier not in ("auto", "default") else None,
         store=request.store or None,
     )
@@ -161,8 +162,11 @@ def _thinking(thinking: Thinking, dialect: Dialect, losses: Losses) -> Json | No
     if dialect.thinking == "effort":
         if effort := effort_for(thinking, dialect.efforts or ("low", "high"), losses):
             config["thinkingLevel"] = effort.upper()
+    elif off and dialect.always_thinks:
+        losses.approximate("reasoning.effort")
+        config["thinkingBudget"] = least
     elif off:
-        config["thinkingBudget"] = least if dialect.always_thinks else 0
+        config["thinkingBudget"] = 0
     elif thinking.budget or thinking.effort:
         config["thinkingBudget"] = budget_for(thinking, least, most, losses)
     return config or None

@@ -15,7 +15,7 @@ from tailrace_streams.losses import Losses
 from tailrace_streams.request import Turn
 from tailrace_wires.lowering.names import Ids, Names
 
-_NO_RESULT = (Text("This call was not answered."),)
+NO_RESULT = (Text("This call was not answered."),)
 
 
 @define
@@ -76,7 +76,7 @@ class _Pairing:
         if self._explicit or self._generated:
             self._losses.approximate("messages.unanswered_tool_call")
             for pending in (*self._explicit.values(), *self._generated):
-                self._results.append(ToolResult(pending.sent.id, _NO_RESULT, True, pending.sent.name))
+                self._results.append(ToolResult(pending.sent.id, NO_RESULT, True, pending.sent.name))
             self._abandoned.update(self._explicit)
             self._explicit, self._generated = {}, []
         if self._results:

@@ -1,14 +1,18 @@
 """Tool schemas whose root is an object, as Anthropic and OpenAI require."""
 
+from collections import Counter
 from typing import Any
 
 import msgspec
 
 from tailrace_streams import jsontext
+from tailrace_streams.faults import bad_request
 from tailrace_streams.losses import Losses
 from tailrace_wires.shape import Shape
 
 _COMBINATORS = ("allOf", "anyOf", "oneOf")
+_MAX_BRANCHES = 256
+_MAX_REFERENCES = 128
 
 
 class _Root(Shape):
@@ -26,31 +30,51 @@ def object_root(schema: msgspec.Raw, losses: Losses) -> msgspec.Raw:
     """Fold root combinators into one object schema. Nested ones stay, and a schema that is fine is not touched."""
     if (root := jsontext.decode_request(_ROOT, schema, "tools")) == _Root("object"):
         return schema
-    if root != _Root(root.type):
+    if root != _Root():
         losses.approximate("tools.schema")
     whole = jsontext.decode_request(_SCHEMA, schema, "tools")
-    return jsontext.raw(_folded(whole, whole, set()) | {"type": "object"})
+    try:
+        return jsontext.raw(_folded(whole, whole, set()) | {"type": "object"})
+    except RecursionError:
+        raise bad_request("tools: a schema's root combinators are nested too deeply to fold", param="tools") from None
+
+
+def is_closed(schema: msgspec.Raw) -> bool:
+    """Whether every object requires all its keys and allows no others, as OpenAI's strict mode demands."""
+    pending = [jsontext.decode_request(_SCHEMA, schema, "tools")]
+    while pending:
+        node = pending.pop()
+        properties = _member(node, "properties", dict)
+        closed = node.get("additionalProperties") is False and set(properties) <= set(_required(node))
+        if (properties or node.get("type") == "object") and not closed:
+            return False
+        inner = [node.get("items"), *(branch for name in _COMBINATORS for branch in _member(node, name, list))]
+        inner += [
+            value for name in ("properties", "$defs", "definitions") for value in _member(node, name, dict).values()
+        ]
+        pending += [value for value in inner if isinstance(value, dict)]
+    return True
 
 
 def _folded(schema: dict[str, Any], root: dict[str, Any], followed: set[str]) -> dict[str, Any]:
     properties, required = dict(_member(schema, "properties", dict)), _required(schema)
     for combinator in _COMBINATORS:
-        listed = [_resolved(branch, root, followed) for branch in _member(schema, combinator, list)]
+        listed = [_resolved(branch, root, followed) for branch in _member(schema, combinator, list)[:_MAX_BRANCHES]]
         branches = [_folded(branch, root, followed) for branch in listed]
         for branch in branches:
             for name, value in branch["properties"].items():
                 if properties.setdefault(name, value) != value and combinator != "allOf":
                     properties[name] = {"anyOf": [*_alternatives(properties[name]), value]}
-        agreed = any if combinator == "allOf" else all
-        named = [name for branch in branches for name in _required(branch)]
-        required += [name for name in named if agreed(name in _required(branch) for branch in branches)]
+        named = Counter(name for branch in branches for name in branch.get("required", ()))
+        required += [name for name, count in named.items() if combinator == "allOf" or count == len(branches)]
     folded = {key: value for key, value in schema.items() if key not in (*_COMBINATORS, "required")}
     return folded | {"properties": properties} | ({"required": list(dict.fromkeys(required))} if required else {})
 
 
 def _resolved(branch: object, root: dict[str, Any], followed: set[str]) -> dict[str, Any]:
     """A branch, or the local definition that it refers to. Each is followed once, so cycles end."""
-    if isinstance(branch, dict) and isinstance(reference := branch.get("$ref"), str) and reference not in followed:
+    reference = branch.get("$ref") if isinstance(branch, dict) else None
+    if isinstance(reference, str) and reference not in followed and len(followed) < _MAX_REFERENCES:
         followed.add(reference)
         branch = root
         for key in reference.split("/")[1:]:

@@ -2,15 +2,20 @@
 
 from collections.abc import Callable, Sequence
 
+from attrs import evolve
+
 from tailrace_streams.blocks import Block, Reasoning, ReasoningState, Text, ToolCall
 from tailrace_streams.losses import Losses
 from tailrace_streams.request import Turn
+from tailrace_wires.dialect import Dialect
 from tailrace_wires.lowering.turns import current_loop
 
 
-def belongs(state: ReasoningState, wire: str, origin: str) -> bool:
-    """State of unknown origin came from the client's own wire, and gets the benefit of the doubt."""
-    return state.wire == wire and state.origin in ("", origin)
+def goes_back(wire: str, origin: str | None, dialect: Dialect, state: ReasoningState) -> bool:
+    """State of unknown origin came from the client's own wire, and as a rule gets the benefit of the doubt."""
+    if origin is None or state.wire != wire or dialect.reasoning_replay == "never":
+        return False
+    return state.origin == origin or (not state.origin and dialect.reasoning_replay != "own")
 
 
 def keep_own(turns: Sequence[Turn], is_own: Callable[[ReasoningState], bool], losses: Losses) -> tuple[list[Turn], int]:
@@ -29,6 +34,9 @@ def keep_own(turns: Sequence[Turn], is_own: Callable[[ReasoningState], bool], lo
             # Reasoning with nothing after it is refused by Responses and Anthropic alike.
             if all(type(block) is Reasoning for block in blocks):
                 continue
+            if len(blocks) < len(turn.blocks):
+                # By an item's id, OpenAI would find that the reasoning which led to it is missing.
+                blocks = [evolve(b, item_id=None) if type(b) is ToolCall and b.item_id else b for b in blocks]
             turn = Turn("assistant", _in_place(blocks))
         kept.append(turn)
     return kept, dropped

@@ -1,21 +1,23 @@
 """The steps of lowering, in order."""
 
 from collections.abc import Mapping
+from functools import partial
 from itertools import chain
 from typing import Any
 
 from attrs import define, evolve
 
-from tailrace_streams.blocks import Media, ReasoningState, ToolCall
+from tailrace_streams.blocks import Media, ToolCall
 from tailrace_streams.faults import bad_request
 from tailrace_streams.losses import Losses
-from tailrace_streams.request import Request, Tool, ToolChoice
+from tailrace_streams.request import Request, Tool, ToolChoice, Turn
 from tailrace_wires import fields
 from tailrace_wires.dialect import Dialect
 from tailrace_wires.lowering import state, turns
 from tailrace_wires.lowering.names import Ids, Names, ToolName
 from tailrace_wires.lowering.pairing import pair
 from tailrace_wires.lowering.schemas import object_root
+from tailrace_wires.media import PDF
 from tailrace_wires.wire import Json, Rules, Wire
 
 DEFAULT_OUTPUT_CAP = 32_000
@@ -34,16 +36,8 @@ class Fitted:
 
 def fit(request: Request, rules: Rules, dialect: Dialect, losses: Losses, *, model: str, origin: str | None) -> Fitted:
     """Reasoning state goes back only to its `origin`; with None, none does."""
-
-    def carries(media: Media) -> bool:
-        visible = media.kind != "image" or (dialect.vision and (dialect.image_urls or media.data is not None))
-        return visible and rules.carries(media)
-
-    def is_own(found: ReasoningState) -> bool:
-        return origin is not None and dialect.reasoning_replay != "never" and state.belongs(found, rules.name, origin)
-
-    history = turns.tidy(request.turns, carries, losses)
-    history, dropped_state = state.keep_own(history, is_own, losses)
+    history = turns.tidy(request.turns, rules, partial(_carries, rules, dialect), losses)
+    history, dropped_state = state.keep_own(history, partial(state.goes_back, rules.name, origin, dialect), losses)
     used_ids = {block.id for turn in history for block in turn.blocks if type(block) is ToolCall}
     declared = (ToolName(tool.name, tool.namespace, tool.kind) for tool in request.tools)
     names = Names(dialect.name_pattern or rules.name_pattern, declared)
@@ -54,6 +48,9 @@ def fit(request: Request, rules: Rules, dialect: Dialect, losses: Losses, *, mod
         history = turns.fold_late_system(history, losses)
     if not history:
         raise bad_request("the request has no message with any content", param="messages")
+    if history[-1].role == "assistant" and not dialect.prefill:
+        losses.approximate("messages.prefill")
+        history.append(Turn("user", turns.CONTINUE))
 
     if not (rules.takes_cache_marks or dialect.cache_marks) and _has_cache_marks(request):
         losses.drop("cache_control")
@@ -99,6 +96,16 @@ def encode(request: Request, wire: Wire, dialect: Dialect, losses: Losses) -> Js
     if request.stream:
         fields.merge(body, dialect.stream_body)
     return body
+
+
+def _carries(rules: Rules, dialect: Dialect, media: Media) -> bool:
+    if not (media.data or media.url or media.file_id):
+        return False
+    if media.kind == "image":
+        return dialect.vision and (dialect.image_urls or bool(media.data)) and rules.carries(media)
+    if media.kind == "document" and dialect.documents != "file":
+        return dialect.documents == "url" and (media.media_type == PDF if media.data else bool(media.url))
+    return rules.carries(media)
 
 
 def _take(body: Any, path: str) -> object:

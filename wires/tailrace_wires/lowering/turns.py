@@ -8,11 +8,14 @@ from tailrace_streams.blocks import Block, Media, Refusal, Text, ToolResult
 from tailrace_streams.losses import Losses
 from tailrace_streams.request import Turn
 from tailrace_wires import media as attachments
+from tailrace_wires.wire import Rules
 
 SYSTEM_ROLES = ("system", "developer")
+CONTINUE = "Continue."
+"""Follows a last assistant turn, for a model that cannot go on from one."""
 
 
-def tidy(turns: Sequence[Turn], carries: Callable[[Media], bool], losses: Losses) -> list[Turn]:
+def tidy(turns: Sequence[Turn], rules: Rules, carries: Callable[[Media], bool], losses: Losses) -> list[Turn]:
     """Remove empty text and empty turns, and put words in place of what the target cannot take."""
     tidied = []
     for turn in turns:
@@ -21,6 +24,8 @@ def tidy(turns: Sequence[Turn], carries: Callable[[Media], bool], losses: Losses
             if type(block) is Text:
                 if block.text:
                     blocks.append(block)
+                    if block.phase and not rules.takes_phase:
+                        losses.drop("phase")
             elif type(block) is ToolResult and any(type(part) is Media for part in block.content):
                 parts = [part if type(part) is not Media else _attach(part, carries, losses) for part in block.content]
                 blocks.append(evolve(block, content=parts))
@@ -30,9 +35,13 @@ def tidy(turns: Sequence[Turn], carries: Callable[[Media], bool], losses: Losses
                 blocks += [Text(block.text)] if block.text else []
             else:
                 blocks.append(block)
-        if blocks:
+        if blocks and (rules.takes_blank_text or not all(map(_is_blank, blocks))):
             tidied.append(Turn(turn.role, blocks))
     return tidied
+
+
+def _is_blank(block: Block) -> bool:
+    return type(block) is Text and block.text.isspace()
 
 
 def _nothing(media: Media) -> bool:
@@ -47,7 +56,8 @@ def _attach(media: Media, carries: Callable[[Media], bool], losses: Losses) -> T
         return Text(f"{media.name}:\n{text}" if media.name else text, media.cache)
     # Left out in silence, an image is one that the model goes on to describe.
     losses.drop(media.kind)
-    return Text(f"[{media.kind} left out: this model cannot receive it]", media.cache)
+    what = f"{media.kind} at {media.url}" if media.url else media.kind
+    return Text(f"[{what} left out: this model cannot receive it]", media.cache)
 
 
 def drop_leading_assistant(turns: list[Turn], losses: Losses) -> list[Turn]:
@@ -124,7 +134,9 @@ def joined_text(turns: Sequence[Turn]) -> str:
 
 def flagged_result_text(result: ToolResult, losses: Losses) -> str:
     """A result for a wire that has no error flag either."""
-    if not result.is_error:
-        return result_text(result)
+    return f"{error_flag(losses)} {result_text(result)}" if result.is_error else result_text(result)
+
+
+def error_flag(losses: Losses) -> str:
     losses.approximate("tool_result.is_error")
-    return f"Error: {result_text(result)}"
+    return "Error:"

@@ -8,6 +8,7 @@ WIRE = Wire(
     name=shapes.WIRE_NAME,
     path=lambda model, stream: "/responses",
     id_pattern=r"(?s).{1,64}",
+    takes_phase=True,
     carries=request_out.carries,
     encode_request=request_out.encode_request,
     decoder=reply_in.ResponsesDecoder,

@@ -11,7 +11,7 @@ from tailrace_wires import envelope, fields, openai_family
 from tailrace_wires.wire import Json
 
 RESPONSE_PREFIX = "resp_"
-_CALL_PREFIXES = {"function": "fc", "custom": "ctc", "search": "ts"}
+_CALL_PREFIXES = {"function": "fc", "custom": "ctc", "search": "tsc"}
 _OUR_ITEM = re.compile(r"[a-z]+_(tr[0-9a-f]{28})[0-9a-f]+")
 
 
@@ -42,8 +42,7 @@ def part(block: Text | Refusal) -> Json:
 
 def reasoning(identifier: str, block: Reasoning) -> Json:
     summary = [{"type": "summary_text", "text": block.text}] if block.text else []
-    sealed = envelope.seal(block.state) if block.state or block.text else None
-    return fields.given(id=identifier, type="reasoning", summary=summary, encrypted_content=sealed)
+    return {"id": identifier, "type": "reasoning", "summary": summary, "encrypted_content": envelope.seal(block.state)}
 
 
 def call(identifier: str, block: ToolCall, status: str) -> Json:

@@ -61,6 +61,16 @@ class _Item:
 
 
 class ResponsesDecoder(Decoder):
+    vital = frozenset(
+        (
+            *_PROSE,
+            *_TERMINALS,
+            *("response.function_call_arguments.delta", "response.output_item.done", "response", "status", "output"),
+            *("type", "item", "message", "content", "output_text", "text", "refusal", "delta"),
+            *("function_call", "name", "arguments"),
+        )
+    )
+
     def _prepare(self) -> None:
         self._items: dict[int, _Item] = {}
         self._calls: list[calls.Call] = []
@@ -69,7 +79,7 @@ class ResponsesDecoder(Decoder):
         self._latest = -1
 
     def _event(self, data: bytes) -> None:
-        event = jsontext.decode(_EVENT, data)
+        event = self._parse(_EVENT, data)
         kind = event.type
         position = self._position(event) if event.output_index is None else event.output_index
         if channel := _PROSE.get(kind):
@@ -86,7 +96,7 @@ class ResponsesDecoder(Decoder):
             self._announce(event.item, position)
         elif kind == "response.output_item.done" and event.item:
             self._complete(event.item, position)
-        elif kind == "error" or event.error:
+        elif kind in ("error", "response.error") or (event.error and not kind.startswith("response.")):
             self._report(data)
         elif response := event.response:
             self._start(response.id, response.model, response.service_tier)
@@ -94,7 +104,7 @@ class ResponsesDecoder(Decoder):
                 self._conclude(response, response.status or kind.removeprefix("response."))
 
     def _document(self, body: bytes) -> None:
-        response = jsontext.decode(_RESPONSE, body)
+        response = self._parse(_RESPONSE, body)
         if response.output is None and not response.error:
             raise bad_reply("the upstream's reply is not a response")
         self._start(response.id, response.model, response.service_tier)

@@ -141,7 +141,7 @@ class ResponsesEncoder(Encoder):
         self._place = {"item_id": identifier, "output_index": len(self._output)}
         self._delta_start = None
         if isinstance(block, Reasoning):
-            self._add(items.reasoning(identifier, block) | {"status": "in_progress"})
+            self._add({"id": identifier, "type": "reasoning", "summary": [], "status": "in_progress"})
         elif isinstance(block, ToolCall):
             self._add(items.call(identifier, block, "in_progress"))
             if block.kind == "function":

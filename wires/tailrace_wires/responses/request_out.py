@@ -41,11 +41,13 @@ def encode_request(request: Request, dialect: Dialect, losses: Losses) -> Json:
     include = ["reasoning.encrypted_content"] if dialect.thinking != "none" else []
     if request.logprobs is not None:
         include.append("message.output_text.logprobs")
+    # Claude Code has no cache key, but its user id names the session.
+    session = openai_family.digest(request.user)[:32] if request.user else None
     return fields.given(
         model=request.model,
         instructions=turns.joined_text(instructions) or None,
         input=[item for turn in history[len(instructions) :] for item in _items(turn, losses)],
-        tools=[_tool(tool) for tool in request.tools] or None,
+        tools=[_tool(tool, losses) for tool in request.tools] or None,
         tool_choice=_tool_choice(request.tool_choice),
         parallel_tool_calls=request.parallel_calls,
         max_output_tokens=request.max_output and max(request.max_output, _MIN_OUTPUT),
@@ -57,8 +59,7 @@ def encode_request(request: Request, dialect: Dialect, losses: Losses) -> Json:
         include=include or None,
         user=openai_family.short_user(request.user, dialect, losses),
         metadata=request.metadata,
-        # Claude Code has no cache key, but its user id names the session.
-        prompt_cache_key=request.cache_key or (request.user and openai_family.digest(request.user)[:32]) or None,
+        prompt_cache_key=openai_family.short_cache_key(request.cache_key) or session,
         service_tier=request.service_tier,
         store=bool(request.store),
         stream=request.stream or None,
@@ -105,8 +106,8 @@ def _reply_items(turn: Turn, losses: Losses) -> Iterator[object]:
 def _output(result: ToolResult, losses: Losses) -> str | list[Json]:
     if all(type(part) is Text for part in result.content):
         return turns.flagged_result_text(result, losses)
-    fields.drop_set(losses, **{"tool_result.is_error": result.is_error or None})
-    return [_part(part) for part in result.content]
+    flag = [Text(turns.error_flag(losses))] if result.is_error else []
+    return [_part(part) for part in (*flag, *result.content)]
 
 
 def _part(block: Text | Media) -> Json:
@@ -124,10 +125,10 @@ def _part(block: Text | Media) -> Json:
     )
 
 
-def _tool(tool: Tool) -> Json:
+def _tool(tool: Tool, losses: Losses) -> Json:
     # Left unsaid, strict is on, and optional arguments become required.
     declared = fields.given(type="function", name=tool.name, description=tool.description or None)
-    return declared | {"parameters": tool.schema, "strict": bool(tool.strict)}
+    return declared | {"parameters": tool.schema, "strict": bool(openai_family.strictness(tool, losses))}
 
 
 def _tool_choice(choice: ToolChoice | None) -> Json | str | None:
@@ -138,7 +139,10 @@ def _tool_choice(choice: ToolChoice | None) -> Json | str | None:
 
 def _reasoning(request: Request, dialect: Dialect, losses: Losses) -> Json | None:
     thinking = request.thinking
-    if thinking is None or (thinking.enabled is False and dialect.efforts is None):
+    if thinking is None:
+        return None
+    if thinking.enabled is False and dialect.efforts is None:
+        losses.drop("reasoning.effort")  # not every model takes `none`
         return None
     return fields.given(effort=effort_for(thinking, dialect.efforts, losses), summary=thinking.summary) or None
 
