@@ -16,6 +16,7 @@ HEALTH_PATH = "/healthz"
 
 _MODEL_PATHS = ("/v1/models", "/models")
 _COUNT_PATH = "/v1/messages/count_tokens"
+_STRANGER = Caller("unknown")
 _ROUTES = ", ".join(front.path for front in FRONTS.values())
 
 
@@ -27,7 +28,7 @@ async def respond(runtime: Runtime, request: Inbound, sink: Sink, *, refusal: Fa
     wire = (
         "anthropic" if request.path == _COUNT_PATH else refusals.wire_of(request) if request.method == "POST" else None
     )
-    job = Job(runtime, request, wire, steering.NONE, Caller("unknown"))
+    job = Job(runtime, request, wire, steering.NONE, _STRANGER)
     try:
         if refusal:
             raise TailraceError(refusal)
@@ -35,7 +36,8 @@ async def respond(runtime: Runtime, request: Inbound, sink: Sink, *, refusal: Fa
             raise body_too_large(job.options.max_request_bytes)
         job.steering = steering.read_steering(request)
         job.caller = job.setup.guards.identify(request, job.steering)
-        if await _answer_directly(job, sink):
+        plain = wire and request.path != _COUNT_PATH and not job.steering.refresh_token
+        if not plain and await _answer_directly(job, sink):
             return
         job.read_body()
     except TailraceError as error:
@@ -43,8 +45,7 @@ async def respond(runtime: Runtime, request: Inbound, sink: Sink, *, refusal: Fa
             await refusals.refuse(request, error.fault, job.options, sink)
             return
         job.refusal = error.fault  # an inference request leaves a record, however bad it is
-    async with exchange(job):
-        await Outlet(job, sink).run()
+    await exchange(job, Outlet(job, sink).run)
 
 
 async def _answer_directly(job: Job, sink: Sink) -> bool:

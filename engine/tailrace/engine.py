@@ -47,8 +47,12 @@ class Engine:
         """The events of one turn, up to its Finish. If the turn fails, the iterator raises TailraceError."""
         job = Job(self._runtime, Inbound("POST", "", "", []), None, steering.NONE, Caller("embedded"))
         job.given, job.encoder, job.model, job.stream = request, Encoder(request.model), request.model, request.stream
-        async with exchange(job):
-            yield _Events(job)
+        left = trio.Event()
+        with Ungrouped():
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(exchange, job, left.wait)
+                yield _Events(job)
+                left.set()
 
     async def complete(self, request: Request) -> Reply:
         """One whole reply. Raises TailraceError."""

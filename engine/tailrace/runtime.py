@@ -48,6 +48,8 @@ class Runtime:
     ) -> None:
         self.services = services
         self.via = via
+        self.now = trio.lowlevel.current_clock().current_time
+        """Trio's clock, without the look-up."""
         self.transports = Transports(config.options, http_client)
         self.allowances = {name: Allowance(name, 0, services) for name in budgets.BUDGETS}
         self.failure_streaks: Counter[str] = Counter()

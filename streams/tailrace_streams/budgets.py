@@ -28,47 +28,37 @@ class Allowance:
         self.name = name
         self.limit = limit
         self.used = 0
-        self._leased = 0
+        self.leased = 0
         self._lender = lender
 
-    def try_take(self, amount: int) -> bool:
-        if self.used + amount > self._leased:
-            return False
-        self.used += amount
-        return True
-
     async def take(self, amount: int, *, bulk: bool = False) -> None:
-        """Raises a 503 if the budget is full."""
-        if not bulk and self.try_take(amount):
-            return
+        """From a new lease. Raises a 503 if the budget is full."""
         wanted = amount if bulk else amount + self.limit // _BLOCKS
         # Shielded, or a lease that is granted as its caller is cancelled would never be given back.
         with trio.CancelScope(shield=True):
             granted = await self._lender.lease(self.name, amount, wanted, bulk=bulk)
-        self._leased += granted
-        if granted:
-            self.used += amount
-        elif bulk or not self.try_take(amount):
+        self.leased += granted
+        if not granted and (bulk or self.used + amount > self.leased):
             raise busy(f"tailrace is at its limit, {self.name}; try again shortly")
+        self.used += amount
 
     def force(self, amount: int) -> None:
         """For work that has begun, and goes on even if the budget is full."""
         self.used += amount
-        if self.used > self._leased:
-            self._change(self.used - self._leased + self.limit // _BLOCKS)
+        if self.used > self.leased:
+            self._change(self.used - self.leased + self.limit // _BLOCKS)
 
-    def give(self, amount: int) -> None:
-        self.used -= amount
-        if (spare := self._leased - self.used) > 2 * (self.limit // _BLOCKS):
-            self._change(self.limit // _BLOCKS - spare)
+    def shrink(self) -> None:
+        """Keep one spare block."""
+        self._change(self.used + self.limit // _BLOCKS - self.leased)
 
     def trim(self) -> None:
         """Give back all that is not in use."""
-        if self._leased > self.used:
-            self._change(self.used - self._leased)
+        if self.leased > self.used:
+            self._change(self.used - self.leased)
 
     def _change(self, change: int) -> None:
-        self._leased += change
+        self.leased += change
         self._lender.adjust(self.name, change)
 
 
@@ -83,10 +73,11 @@ class Hold:
 
     async def reach(self, total: int) -> None:
         if (more := total - self.amount) > 0:
-            if total > BULK:
-                await self._allowance.take(more, bulk=True)
-            elif not self._allowance.try_take(more):
-                await self._allowance.take(more)
+            allowance = self._allowance
+            if total <= BULK and allowance.used + more <= allowance.leased:
+                allowance.used += more
+            else:
+                await allowance.take(more, bulk=total > BULK)
             self.amount = total
 
     def force(self, total: int) -> None:
@@ -96,5 +87,8 @@ class Hold:
 
     def release(self) -> None:
         if self.amount:
-            self._allowance.give(self.amount)
+            allowance = self._allowance
+            allowance.used -= self.amount
             self.amount = 0
+            if allowance.leased - allowance.used > allowance.limit // _BLOCKS * 2:
+                allowance.shrink()

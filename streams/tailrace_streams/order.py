@@ -22,16 +22,17 @@ from tailrace_streams.events import (
     TurnStart,
     Usage,
 )
-from tailrace_streams.faults import TailraceError, bad_reply
+from tailrace_streams.faults import bad_reply
 
 
 class OrderCheck:
-    __slots__ = ("_kinds", "_open", "_started", "ended")
+    __slots__ = ("_kinds", "_started", "ended", "open")
 
     def __init__(self) -> None:
         self._started = self.ended = False
         self._kinds: list[type] = []
-        self._open: set[int] = set()
+        self.open: set[int] = set()
+        """A Delta of one of these blocks is in order, and need not be admitted."""
 
     def check(self, events: Iterable[Event]) -> None:
         """Raise at the first event that is out of place."""
@@ -39,36 +40,31 @@ class OrderCheck:
             self.admit(event)
 
     def admit(self, event: Event) -> None:
-        if (type(event) is not Delta or event.index not in self._open) and not self._step(event):
-            raise _disorder(event)
+        if self.ended or not self._step(event):
+            raise bad_reply(f"the upstream's events are out of order at {type(event).__name__}")
 
     def _step(self, event: Event) -> bool:
-        if self.ended:
-            return False
-        match event:
-            case Failure():
-                self._end()
-            case TurnStart() if not self._started:
-                self._started = True
-            case _ if not self._started:
-                return False
-            case BlockStart() if event.index == len(self._kinds):
-                self._kinds.append(type(event.block))
-                self._open.add(event.index)
-            case BlockStop() if event.index in self._open:
-                self._open.remove(event.index)
-            case Annotation():
-                return 0 <= event.index < len(self._kinds) and self._kinds[event.index] is Text
-            case Finish() if all(event.reason in CUT_SHORT and self._kinds[n] is ToolCall for n in self._open):
-                self._end()
-            case _:
-                return isinstance(event, Usage)
+        if not self._started and type(event) is not Failure:
+            self._started = type(event) is TurnStart
+            return self._started
+        if type(event) is Delta:
+            return event.index in self.open
+        if type(event) is BlockStart and event.index == len(self._kinds):
+            self._kinds.append(type(event.block))
+            self.open.add(event.index)
+        elif type(event) is BlockStop and event.index in self.open:
+            self.open.remove(event.index)
+        elif type(event) is Failure or (type(event) is Finish and (not self.open or self._cuts_only_calls(event))):
+            self._end()
+        elif type(event) is Annotation:
+            return 0 <= event.index < len(self._kinds) and self._kinds[event.index] is Text
+        else:
+            return type(event) is Usage
         return True
+
+    def _cuts_only_calls(self, finish: Finish) -> bool:
+        return finish.reason in CUT_SHORT and all(self._kinds[index] is ToolCall for index in self.open)
 
     def _end(self) -> None:
         self.ended = True
-        self._open.clear()
-
-
-def _disorder(event: Event) -> TailraceError:
-    return bad_reply(f"the upstream's events are out of order at {type(event).__name__}")
+        self.open.clear()

@@ -6,6 +6,7 @@ from tailrace_streams import jsontext
 from tailrace_streams.faults import too_large
 
 MAX_EVENT_BYTES = 2 << 20
+_CR, _LF = b"\r\n"
 
 
 class Framer:
@@ -45,6 +46,23 @@ def _largest(whole: bytes) -> int:
 
 def parse(whole: bytes) -> list[tuple[bytes, bytes]]:
     """The name and data of each event in a run of whole events."""
+    events = []
+    for frame in whole.split(b"\n\n"):
+        # Nearly every server writes an event as one data line, perhaps behind a name.
+        head, _, data = frame.partition(b"data: ")
+        if _CR in frame or _LF in data:
+            events += _parse_lines(frame)
+        elif not head:
+            if frame:
+                events.append((b"", data))
+        elif data and head.startswith(b"event: ") and head.find(_LF) == len(head) - 1:
+            events.append((head[7:-1], data))
+        else:
+            events += _parse_lines(frame)
+    return events
+
+
+def _parse_lines(whole: bytes) -> list[tuple[bytes, bytes]]:
     events = []
     name, data = b"", []
     for line in whole.removeprefix(BOM_UTF8).splitlines():

@@ -63,9 +63,11 @@ def _finish(
     if steering.path:
         path = target.base.join(steering.path)
     key = outbound.key_header(target, steering, came_in)
-    headers = outbound.layered(target, headers, key, outbound.profile_headers(target), steering.headers)
-    headers = outbound.overridden(headers, job.overrides(target))
-    headers = [header for header in headers if header[0] not in header_rules.OURS_TO_SET]
+    if target.settings.headers or steering.headers or job.options.request_overrides:
+        headers = outbound.layered(target, headers, key, outbound.profile_headers(target), steering.headers)
+        headers = header_rules.without(outbound.overridden(headers, job.overrides(target)), header_rules.OURS_TO_SET)
+    else:
+        headers = outbound.layered(target, headers, key)
     headers.append(("via", f"1.1 {job.runtime.via}"))
     return Outbound(
         method, target.base.origin, outbound.with_query(path, *queries, target.settings.query), headers, body

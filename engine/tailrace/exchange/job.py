@@ -43,6 +43,13 @@ Batch: TypeAlias = list[Event] | Verbatim
 
 
 class Job:
+    __slots__ = (
+        *("runtime", "setup", "options", "inbound", "wire", "front", "steering", "caller", "record", "body", "members"),
+        *("model", "stream", "sub_conversation", "refusal", "expanded", "given", "encoder", "losses", "stateless"),
+        *("_decoded", "bus", "reply_bytes", "upstream_status", "upstream_headers", "passing", "withheld", "delivered"),
+        *("finished", "blocks_sent", "blocks_open"),
+    )
+
     def __init__(
         self, runtime: Runtime, inbound: Inbound, wire: str | None, steering: Steering, caller: Caller
     ) -> None:
@@ -104,7 +111,7 @@ class Job:
             self.members = jsontext.decode_request(_MEMBERS, self.body)
             self.model = jsontext.decode_request(_MODEL, self.members.get("model", b"null"), "model")
         self.stream = "stream" in self.members and bytes(self.members["stream"]) == b"true"
-        if entry := rewrites.sub_conversation(self.options, self.caller.label):
+        if self.options.sub_conversations and (entry := rewrites.sub_conversation(self.options, self.caller.label)):
             self.sub_conversation = rewrites.sub_conversation_id(entry, self.members, self.body)
             if entry.strip:
                 self.rewrite({name: value for name, value in self.members.items() if name not in entry.params})
@@ -131,8 +138,10 @@ class Job:
             self.losses = Losses()
             return self.given
         edits = self.options.request_overrides or target.settings.ensure_tools
-        members = self.members_for(target) if edits else self.members
-        request, losses = self.decoded() if members == self.members else self._decode(jsontext.encode(members))
+        if edits and (members := self.members_for(target)) != self.members:
+            request, losses = self._decode(jsontext.encode(members))
+        else:
+            request, losses = self.decoded()
         self.losses = Losses(losses)
         request.cache_key = self.sub_conversation or request.cache_key
         return request
@@ -153,4 +162,6 @@ class Job:
         return request, losses
 
     def all_losses(self) -> Losses:
-        return Losses([*self.losses, *(self.encoder.losses if self.encoder and not self.passing else ())])
+        if self.passing or not (self.encoder and self.encoder.losses):
+            return self.losses
+        return Losses(dict.fromkeys([*self.losses, *self.encoder.losses]))

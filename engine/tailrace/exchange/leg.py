@@ -1,26 +1,26 @@
 """One attempt at one target. Subclasses say how the reply is got."""
 
+import functools
 import math
 import re
 import time
 from email.utils import parsedate_to_datetime
 
-import trio
-
 from tailrace.exchange.job import Batch, Job
 from tailrace.exchange.progress import ONLY_REASONING, Progress
 from tailrace.records import Attempt
 from tailrace.routing.router import Target
+from tailrace_streams.alarms import Timer
 from tailrace_streams.events import Failure
 from tailrace_streams.faults import Fault, TailraceError, bad_reply
 from tailrace_streams.http.messages import Headers, Outbound
 from tailrace_streams.http.transport import Response, read_up_to
-from tailrace_streams.timer import Timer
 from tailrace_wires.errors import read_error
 
 MAX_ERROR_BYTES = 64 << 10
 
 _RECORDED_HEADERS = re.compile(r"ratelimit|request-id|^retry-after|^server$|processing-ms|^cf-ray$")
+_is_recorded = functools.lru_cache(256)(_RECORDED_HEADERS.search)
 
 
 class Leg:
@@ -29,13 +29,14 @@ class Leg:
     resumable = True
     """Whether another attempt can stream on after this one's reasoning."""
 
+    timer: Timer
+
     def __init__(self, job: Job, target: Target, *, rethinks: bool, max_bytes: int | None) -> None:
         """If it `rethinks`, a reply that holds only reasoning counts as a failure."""
         self.job = job
         self.target = target
         self.attempt = Attempt(target.provider, target.model, time.time(), target.wire, not job.passing)
         self.progress = Progress(job, self.attempt, max_bytes=max_bytes)
-        self.timer = Timer(trio.CancelScope())
         self.response_headers: Headers = []
         self.error_body = b""
         self._rethinks = rethinks
@@ -46,15 +47,16 @@ class Leg:
 
     async def run(self) -> None:
         """Send, and put the reply on the bus. If it fails, raise, and leave the failure for the caller to report."""
-        self.attempt.start, self.progress.sent_at = time.time(), trio.current_time()
-        overall = self._overall_timeout()
-        ceiling = self.progress.sent_at + overall / 1000 if overall else math.inf
-        self.timer = Timer(self.timer.scope, ceiling)
-        with self.timer.scope:
-            self.timer.limit(self.job.options.upstream_timeout or math.inf, "did not answer within upstream_timeout")
-            await self._run()
-            return
-        late = "did not finish within X-Proxy-Timeout-Ms" if trio.current_time() >= ceiling else self.timer.waiting_for
+        self.attempt.start, self.progress.sent_at = time.time(), self.job.runtime.now()
+        self.timer = timer = Timer((self._overall_timeout() or math.inf) / 1000)
+        try:
+            with timer.scope:
+                timer.limit(self.job.options.upstream_timeout or math.inf, "did not answer within upstream_timeout")
+                await self._run()
+                return
+        finally:
+            timer.close()
+        late = "did not finish within X-Proxy-Timeout-Ms" if timer.now() >= timer.ceiling else timer.waiting_for
         code = "upstream_timeout" if self.attempt.status_code else "upstream_unreachable"
         raise bad_reply(f"the upstream {late}", kind="timeout", code=code)
 
@@ -86,14 +88,14 @@ class Leg:
     def _listen(self) -> None:
         """From here on, the limit is on silence."""
         limit = self.job.options.upstream_stream_idle_timeout
-        self.timer.limit_silence(limit, "was silent for longer than upstream_stream_idle_timeout")
+        self.timer.limit(limit, "was silent for longer than upstream_stream_idle_timeout")
 
     async def _deliver(self, batch: Batch, size: int) -> None:
         self.job.delivered = "answer" if self.progress.answered or self.job.delivered == "answer" else "reasoning"
         if not self.job.bus.offer(batch, size):
             self.timer.pause()  # the client is slow, not the upstream
             await self.job.bus.send(batch, size)
-            self.timer.touch()
+            self.timer.resume()
 
     async def _send(self, outbound: Outbound) -> Response:
         transport = self.job.runtime.transports.choose(outbound.origin, http2=self.target.settings.http2)
@@ -102,8 +104,8 @@ class Leg:
         self.job.upstream_status, self.job.upstream_headers = response.status, response.headers
         self.response_headers = response.headers
         self._observe(response)
-        limit = self.job.options.whole_document_read_timeout
-        if not is_event_stream(response.headers) or response.status >= 300:
+        if response.status >= 300 or not is_event_stream(response.headers):
+            limit = self.job.options.whole_document_read_timeout
             self.timer.limit(limit, "did not finish its reply within whole_document_read_timeout")
         return response
 
@@ -125,7 +127,7 @@ class Leg:
         attempt.connect_ms = response.connect_seconds and response.connect_seconds * 1000
         attempt.tls_ms = response.tls_seconds and response.tls_seconds * 1000
         attempt.upstream_gzip = ("content-encoding", "gzip") in response.headers
-        seen = {name: value[:256] for name, value in response.headers[:128] if _RECORDED_HEADERS.search(name)}
+        seen = {name: value[:256] for name, value in response.headers[:128] if _is_recorded(name)}
         if not seen:
             return
         attempt.response_headers = seen
@@ -140,7 +142,7 @@ class Leg:
 
 
 def is_event_stream(headers: Headers) -> bool:
-    return any(name == "content-type" and value.lower().startswith("text/event-stream") for name, value in headers)
+    return dict(headers).get("content-type", "").lower().startswith("text/event-stream")
 
 
 def _number(text: str | None) -> float | None:

@@ -1,14 +1,14 @@
 """A request's two tasks, and the one place where all that it holds is released."""
 
 import logging
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable
 
 import trio
 
 from tailrace.exchange import recording
 from tailrace.exchange.attempts import Attempts
 from tailrace.exchange.job import Job
+from tailrace.routing import steering
 from tailrace.routing.router import Target
 from tailrace.services import budgets
 from tailrace.services.messages import Limits, Report, SetLimits
@@ -22,79 +22,76 @@ _NO_LIMITS = Limits()
 _log = logging.getLogger("tailrace")
 
 
-@asynccontextmanager
-async def exchange(job: Job) -> AsyncIterator[None]:
-    """Run the source task. The block is the target task, and reads the job's bus. Any ending leaves a record."""
+async def exchange(job: Job, target: Callable[[], Awaitable[None]]) -> None:
+    """Run the source task beside `target`, which reads the job's bus. Any ending leaves a record."""
     runtime, record = job.runtime, job.record
-    slot = Hold(runtime.allowances[budgets.REQUESTS])
-    source = _Source(job, slot)
-    began = trio.current_time()
+    source = _Source(job)
+    began = runtime.now()
     runtime.running.add(source.interrupt)
     try:
         with Ungrouped():
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(source.run)
-                yield
-                if not source.ended:
+                nursery.start_soon(source.run, name="source")
+                await target()
+                if source.running:
                     nursery.cancel_scope.cancel()
     finally:
         runtime.running.discard(source.interrupt)
-        slot.release()
+        job.bus.close()
+        source.slot.release()
         job.reply_bytes.release()
-        if not job.finished:
-            record.status_code, record.client_disconnected, record.error_type = 499, True, "canceled"
-        record.duration_ms = (trio.current_time() - began) * 1000
-        record.usage, record.losses = recording.total_usage(record), list(job.all_losses())
-        recording.note_client(job)
+        record.duration_ms = (runtime.now() - began) * 1000
+        recording.conclude(job)
         runtime.services.tell(Report(record), soon=False)
 
 
 class _Source:
-    def __init__(self, job: Job, slot: Hold) -> None:
-        self.ended = False
+    __slots__ = ("_attempts", "_ended", "_job", "running", "slot")
+
+    def __init__(self, job: Job) -> None:
+        self.slot = Hold(job.runtime.allowances[budgets.REQUESTS])
+        self.running = True
+        self._ended = False
         self._job = job
-        self._slot = slot
-        self._scope = trio.CancelScope()
-        self._fault: Fault | None = None
+        self._attempts = Attempts(job)
 
     def interrupt(self, fault: Fault) -> None:
-        self._fault = fault
-        self._scope.cancel()
+        """End the reply with this. Once the target has passed it on, the source is cancelled."""
+        if not self._ended:
+            self._ended = True
+            self._job.bus.end_with(self._attempts.interrupted(fault))
 
     async def run(self) -> None:
         job = self._job
-        attempts = Attempts(job)
-        with self._scope:
-            try:
-                if job.refusal:
-                    raise TailraceError(job.refusal)
-                await self._slot.reach(1)
-                await job.reply_bytes.reach(min(_FIRST_REPLY_BYTES, job.options.max_inflight_response_bytes))
-                await attempts.run(await route(job))
-                self.ended = True
-            except TailraceError as error:
-                self._fault = error.fault
-            except Exception:
-                _log.exception("request %s failed", job.record.id)
-                self._fault = _INTERNAL
-        if self._fault and not self.ended:
-            await job.bus.send(attempts.interrupted(self._fault), 0)
-            self.ended = True
+        try:
+            if job.refusal:
+                raise TailraceError(job.refusal)
+            await self.slot.reach(1)
+            await job.reply_bytes.reach(min(_FIRST_REPLY_BYTES, job.options.max_inflight_response_bytes))
+            targets = _route(job)
+            if job.steering is not steering.NONE:
+                await apply_header_limits(job, targets[0])
+            await self._attempts.run(targets)
+        except TailraceError as error:
+            self.interrupt(error.fault)
+        except Exception:
+            _log.exception("request %s failed", job.record.id)
+            self.interrupt(_INTERNAL)
+        self._ended, self.running = True, False
 
 
-async def route(job: Job) -> tuple[Target, ...]:
+def _route(job: Job) -> tuple[Target, ...]:
     targets = job.setup.router.route(job.model, job.steering, job.caller)
     if not (job.front or job.given or job.steering.base_url):
         targets = tuple(t for t in targets if t.base and job.inbound.path in t.settings.passthrough_paths)
         if not targets:
             message = f"the provider of {echo(job.model or '')} does not list this path in passthrough_paths"
             raise bad_request(message, status=404, code="unknown_url")
-    await apply_header_limits(job, targets[0])
     return targets
 
 
 async def apply_header_limits(job: Job, target: Target) -> None:
-    steering = job.steering
-    limits = Limits(steering.limit_concurrency, steering.limit_requests, steering.limit_tokens)
+    asked = job.steering
+    limits = Limits(asked.limit_concurrency, asked.limit_requests, asked.limit_tokens)
     if limits != _NO_LIMITS and not job.setup.config.client_keys:
-        await job.runtime.services.call(SetLimits(target.provider, limits))
+        await job.runtime.services.call(SetLimits(target.lane, limits))

@@ -2,13 +2,12 @@
 
 import math
 
-import trio
-
 from tailrace import refusals
 from tailrace.exchange import memory, recording
 from tailrace.exchange.job import Batch, Job, Verbatim
 from tailrace.exchange.leg import is_event_stream
 from tailrace.routing import header_rules
+from tailrace_streams.alarms import Alarm
 from tailrace_streams.events import Event, Failure, Finish
 from tailrace_streams.faults import Fault, bad_reply, too_large
 from tailrace_streams.fold import fold
@@ -20,6 +19,7 @@ _EVENT_STREAM = [
     ("cache-control", "no-cache"),
     ("x-accel-buffering", "no"),
 ]
+_SILENCE: list[Event] = []
 
 
 class Outlet:
@@ -32,31 +32,33 @@ class Outlet:
         """Exists once the client's stream is being passed through."""
         self._committed = self._streaming = self._done = False
         self._flowing = True
-        self._spoke_at = trio.current_time()
+        self._quiet = Alarm(self._nudge)
+        self._patience = math.inf
+        """How long the client may be left without a byte."""
 
     async def run(self) -> None:
         job, receive = self._job, self._job.bus.receive
-        while not self._done:
-            # One scope serves many batches: a timer for each would cost more than the batch.
-            with trio.move_on_at(self._keepalive_due(soonest=True)) as quiet:
-                while self._flowing and not self._done:
-                    self._put(await receive())
-            if quiet.cancelled_caught and trio.current_time() >= self._keepalive_due():
-                self._keep_alive()
-            if not self._flowing:
-                await self._sink.drain()
-                self._flowing, self._spoke_at = True, trio.current_time()
+        try:
+            if job.stream and job.front:
+                self._be_heard_within(job.options.commit_after)
+            while not self._done:
+                self._put(await receive())
+                if not self._flowing:
+                    self._quiet.due = math.inf
+                    await self._sink.drain()
+                    self._flowing = True
+                    self._be_heard_within(self._patience)
+        finally:
+            self._quiet.close()
         job.finished = True
         memory.keep_response(job)
 
-    def _keepalive_due(self, *, soonest: bool = False) -> float:
-        job = self._job
-        if not (job.stream and job.front) or (self._committed and not self._streaming):
-            return math.inf
-        if self._committed:
-            return self._spoke_at + job.options.sse_keepalive_interval
-        due = self._spoke_at + job.options.commit_after
-        return min(due, trio.current_time() + job.options.sse_keepalive_interval) if soonest else due
+    def _be_heard_within(self, seconds: float) -> None:
+        self._patience = seconds
+        self._quiet.set(self._quiet.now() + seconds)
+
+    def _nudge(self) -> None:
+        self._job.bus.offer(_SILENCE, 0)
 
     def _put(self, batch: Batch) -> None:
         job = self._job
@@ -64,6 +66,8 @@ class Outlet:
             self._put_verbatim(batch)
             return
         if not batch:
+            if batch is _SILENCE:
+                self._keep_alive()
             return
         end = batch[-1]
         if type(end) is Failure and (not self._committed or self._relay):
@@ -112,6 +116,9 @@ class Outlet:
         assert job.front is not None
         if not self._committed:
             self._commit(200, _EVENT_STREAM)
+        elif not self._streaming:
+            return
+        self._be_heard_within(self._patience)
         if job.encoder and (job.encoder.opened or not job.passing):
             self._relay = None
             self._write(job.encoder.keepalive())
@@ -137,9 +144,10 @@ class Outlet:
     def _commit(self, status: int, own: Headers, *, streaming: bool | None = None) -> None:
         job = self._job
         self._committed, self._streaming = True, own is _EVENT_STREAM if streaming is None else streaming
+        self._be_heard_within(job.options.sse_keepalive_interval if self._streaming and job.front else math.inf)
         job.record.status_code = job.record.status_code or status
         theirs = header_rules.relayed(job.upstream_headers)
-        if any(name == "retry-after" for name, _ in theirs):
+        if status >= 400 and "retry-after" in dict(theirs):
             own = [header for header in own if header[0] != "retry-after"]
         headers = header_rules.replace(theirs, own)
         headers.append(("x-tailrace-request-id", job.record.id))
@@ -155,5 +163,5 @@ class Outlet:
             preview = data[: recording.PREVIEW_BYTES - record.response_bytes].decode(errors="replace")
             record.response_preview = (record.response_preview or "") + preview
         record.response_bytes += len(data)
-        self._done, self._spoke_at = last, trio.current_time()
+        self._done, self._quiet.due = last, self._quiet.now() + self._patience
         self._flowing = self._sink.write(data, last=last)

@@ -1,10 +1,8 @@
 """Watching one attempt's events: for the record, for the limits, and to know whether it may be repeated."""
 
-import trio
-
 from tailrace.exchange.job import Job
 from tailrace.records import Attempt
-from tailrace_streams.blocks import Reasoning, ToolCall, Unportable
+from tailrace_streams.blocks import Reasoning, Text, ToolCall, Unportable
 from tailrace_streams.events import BlockStart, BlockStop, Delta, Event, Failure, Finish, TurnStart, Usage
 from tailrace_streams.faults import Fault, bad_reply, too_large
 
@@ -22,7 +20,7 @@ class Progress:
         self.calls: list[str] = []
         self.provider_tools: list[str] = []
         self.deltas = self.answer_chars = self.reasoning_chars = 0
-        self.sent_at = trio.current_time()
+        self.sent_at = job.runtime.now()
         self._job = job
         self._attempt = attempt
         self._max_bytes = max_bytes
@@ -72,24 +70,21 @@ class Progress:
         return bad_reply("the upstream's reply was empty", kind="content", code="empty_completion").fault
 
     def elapsed_ms(self) -> float:
-        return (trio.current_time() - self.sent_at) * 1000
+        return (self._job.runtime.now() - self.sent_at) * 1000
 
     def _note(self, event: Event) -> None:
-        match event:
-            case BlockStart():
-                self._blocks += 1
+        if type(event) is BlockStart:
+            self._blocks += 1
+            if type(event.block) is not Text:
                 self._start(event)
-            case Usage():
-                self._attempt.usage = event
-            case BlockStop(state=state) if state and state.signed:
-                self.signed = True
-            case TurnStart():
-                self._attempt.provider_response_id, self._attempt.provider_model = (
-                    event.id[:256],
-                    event.model[:256] or None,
-                )
-            case Finish() | Failure():
-                self.end = event
+        elif type(event) is BlockStop:
+            self.signed |= event.state is not None and event.state.signed
+        elif type(event) is Usage:
+            self._attempt.usage = event
+        elif type(event) is TurnStart:
+            self._attempt.provider_response_id, self._attempt.provider_model = event.id[:256], event.model[:256] or None
+        elif type(event) is Finish or type(event) is Failure:
+            self.end = event
 
     def _start(self, event: BlockStart) -> None:
         match block := event.block:

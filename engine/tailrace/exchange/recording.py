@@ -1,8 +1,8 @@
 """Filling in a request's record."""
 
 import hashlib
-from collections import Counter
 from collections.abc import Iterable
+from operator import attrgetter
 
 import msgspec
 
@@ -32,6 +32,8 @@ _PARAMETERS = (
     *("max_tokens", "max_completion_tokens", "max_output_tokens", "temperature", "top_p"),
     *("reasoning_effort", "service_tier"),
 )
+_ROLE = attrgetter("role")
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _COUNTS = ("input", "output", "cache_read", "cache_write", "cache_write_1h", "reasoning", "cost")
 
 
@@ -42,14 +44,24 @@ class _Turn(Shape):
 _TURNS = msgspec.json.Decoder(list[_Turn])
 
 
-def note_client(job: Job) -> None:
+def conclude(job: Job) -> None:
+    record = job.record
+    if not job.finished:
+        record.status_code, record.client_disconnected, record.error_type = 499, True, "canceled"
+    record.usage, record.losses = _total_usage(record), list(job.all_losses())
+    _note_client(job)
+
+
+def _note_client(job: Job) -> None:
     record, inbound = job.record, job.inbound
     named = inbound.named
     record.method, record.path, record.client_ip = inbound.method, inbound.path[:256], inbound.peer
     record.client, record.client_key, record.client_wire = job.caller.label, job.caller.name, job.wire
     record.user_agent = named.get("user-agent", "")[:256] or None
     record.client_lang = named.get("x-stainless-lang", "")[:MAX_LABEL] or None
-    record.client_meta = {name: named[name][:MAX_LABEL] for name in _CLIENT_META if name in named}
+    for name in _CLIENT_META:
+        if name in named:
+            record.client_meta[name] = named[name][:MAX_LABEL]
     record.requested_model, record.stream = job.model and job.model[:MAX_MODEL_NAME], job.stream
     record.request_bytes = len(inbound.body)
     record.conversation_id = record.conversation_id or named_conversation(job)
@@ -82,17 +94,16 @@ def conversation(job: Job) -> str:
 
 
 def note_request(record: Record, request: Request) -> None:
-    thinking = request.thinking
-    values = {
-        "max_tokens": request.max_output,
-        "temperature": request.temperature,
-        "top_p": request.top_p,
-        "reasoning_effort": thinking and thinking.effort,
-        "service_tier": request.service_tier,
-        "tools": len(request.tools) or None,
-    }
-    record.parameters = _plain(values.items())
-    record.turns = dict(Counter(turn.role for turn in request.turns))
+    values = (
+        ("max_tokens", request.max_output),
+        ("temperature", request.temperature),
+        ("top_p", request.top_p),
+        ("reasoning_effort", request.thinking and request.thinking.effort),
+        ("service_tier", request.service_tier),
+        ("tools", len(request.tools) or None),
+    )
+    record.parameters = _plain(values)
+    record.turns = _tally(map(_ROLE, request.turns))
 
 
 def note_members(record: Record, members: rewrites.Members) -> None:
@@ -101,14 +112,21 @@ def note_members(record: Record, members: rewrites.Members) -> None:
         turns = jsontext.decode(_TURNS, members.get("messages") or members.get("input") or b"[]")
     except ValueError:
         return
-    record.turns = dict(Counter(turn.role[:16] for turn in turns).most_common(8))
+    record.turns = _tally(turn.role if turn.role in _ROLES else "item" for turn in turns)
+
+
+def _tally(roles: Iterable[str]) -> dict[str, int]:
+    counts: dict[str, int] = {}
+    for role in roles:
+        counts[role] = counts.get(role, 0) + 1
+    return counts
 
 
 def _plain(values: Iterable[tuple[str, object]]) -> dict[str, str | float | bool]:
     return {
         name: value[:64] if isinstance(value, str) else float(value)
         for name, value in values
-        if isinstance(value, str) or (isinstance(value, int | float) and abs(value) < 1e15)
+        if value is not None and (isinstance(value, str) or (isinstance(value, (int, float)) and abs(value) < 1e15))
     }
 
 
@@ -118,10 +136,11 @@ def note_fault(record: Record, fault: Fault) -> None:
     record.rate_limited |= fault.kind == "rate_limit"
 
 
-def total_usage(record: Record) -> Usage | None:
-    usages = [attempt.usage for attempt in record.attempts if attempt.usage]
-    if len(usages) <= 1:
-        return usages[0] if usages else None
+def _total_usage(record: Record) -> Usage | None:
+    if len(record.attempts) == 1:
+        return record.attempts[0].usage
+    if not (usages := [attempt.usage for attempt in record.attempts if attempt.usage]):
+        return None
     total = Usage(region=usages[-1].region)
     for name in _COUNTS:
         if known := [value for usage in usages if (value := getattr(usage, name)) is not None]:

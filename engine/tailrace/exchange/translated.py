@@ -63,7 +63,7 @@ class EventLeg(Leg):
         )
         if job.stateless:
             job.losses.drop("reasoning.state")
-        self._replays_state = any(type(block) is Reasoning for turn in fitted.request.turns for block in turn.blocks)
+        self._replays_state = Reasoning in [type(block) for turn in fitted.request.turns for block in turn.blocks]
         self._rules = ReplyRules(target.origin, fitted.names, fitted.used_ids, self.reply_losses)
         self.progress.expect_retention()
         job.record.dropped_reasoning = fitted.dropped_state
@@ -100,6 +100,8 @@ class EventLeg(Leg):
     def _spliced(self, events: list[Event]) -> list[Event]:
         """After an attempt that got no further than reasoning, this one's blocks follow in the same turn."""
         job = self.job
+        if self.progress.answered and not self._offset:
+            return events  # no attempt will follow an answer
         if self._offset:
             renumbered = [_shifted(event, self._offset) for event in events if type(event) is not TurnStart]
             events = [*(BlockStop(index) for index in sorted(job.blocks_open) if index < self._offset), *renumbered]

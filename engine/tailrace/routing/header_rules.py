@@ -1,6 +1,7 @@
 """Which headers cross tailrace, in each direction."""
 
 import re
+from collections.abc import Container
 
 from tailrace_streams.faults import echo
 from tailrace_streams.http.messages import Headers
@@ -45,21 +46,30 @@ def check_text(name: str, value: str) -> None:
 def forwarded(headers: Headers, also_dropped: tuple[str, ...]) -> Headers:
     """A client's headers that go upstream. `also_dropped` holds prefixes."""
     prefixes = (PROXY_PREFIX, *also_dropped)
-    return [header for header in _end_to_end(headers, _NOT_FORWARDED) if not header[0].startswith(prefixes)]
+    return _end_to_end(headers, _NOT_FORWARDED, prefixes)
 
 
 def relayed(headers: Headers) -> Headers:
     """An upstream's headers that go to the client. Its CORS headers would let any page read a reply of ours."""
-    return [header for header in _end_to_end(headers, _NOT_RELAYED) if not header[0].startswith("access-control-")]
+    return _end_to_end(headers, _NOT_RELAYED, ("access-control-",))
 
 
-def _end_to_end(headers: Headers, dropped: frozenset[str]) -> Headers:
-    for name, value in headers:
-        if name == "connection" and value != "keep-alive":
-            dropped |= {token.strip() for token in value.lower().split(",")}
-    return [header for header in headers if header[0] not in dropped]
+def _end_to_end(headers: Headers, dropped: frozenset[str], prefixes: tuple[str, ...]) -> Headers:
+    kept = []
+    named: list[str] = []
+    for header in headers:
+        name = header[0]
+        if name not in dropped:
+            if not name.startswith(prefixes):
+                kept.append(header)
+        elif name == "connection" and header[1] != "keep-alive":
+            named += map(str.strip, header[1].lower().split(","))
+    return without(kept, named) if named else kept
+
+
+def without(headers: Headers, names: Container[str]) -> Headers:
+    return [header for header in headers if header[0] not in names]
 
 
 def replace(headers: Headers, new: Headers) -> Headers:
-    names = {name for name, _ in new}
-    return [header for header in headers if header[0] not in names] + new
+    return without(headers, dict(new)) + new if headers else [*new]

@@ -62,7 +62,7 @@ def overridden(headers: Headers, overrides: Sequence[Override]) -> Headers:
     for override in overrides:
         removed = {name.lower() for name in override.remove_headers}
         new = [(name.lower(), value) for name, value in override.headers.items()]
-        headers = header_rules.replace([header for header in headers if header[0] not in removed], new)
+        headers = header_rules.replace(header_rules.without(headers, removed), new)
     return headers
 
 
@@ -73,6 +73,5 @@ def layered(target: Target, base: Headers, *layers: Headers) -> Headers:
         if layer:
             headers = header_rules.replace(headers, layer)
     if target.wire in WIRES and (required := WIRES[target.wire].headers):
-        present = {name for name, _ in headers}
-        headers = headers + [header for header in required.items() if header[0] not in present]
+        headers = headers + header_rules.without([*required.items()], dict(headers))
     return headers

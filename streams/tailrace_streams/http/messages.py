@@ -1,8 +1,8 @@
 """The types that the server, the transports and the engine share. Header names are always in lower case."""
 
-from typing import Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
-from attrs import define, field, frozen
+from attrs import define, field
 
 Headers: TypeAlias = list[tuple[str, str]]
 
@@ -45,8 +45,7 @@ async def reply(sink: Sink, status: int, headers: Headers, body: bytes) -> None:
         await sink.drain()
 
 
-@frozen(cache_hash=True)
-class Origin:
+class Origin(NamedTuple):
     scheme: str
     host: str
     port: int
@@ -69,4 +68,4 @@ class Outbound:
 
 
 def header_lines(headers: Headers) -> str:
-    return "".join([f"{name}: {value}\r\n" for name, value in headers])
+    return "\r\n".join(map(": ".join, headers)) + "\r\n" if headers else ""

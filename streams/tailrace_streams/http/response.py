@@ -1,7 +1,8 @@
 """Reading one upstream response from a connection."""
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
+from typing import Any
 
 import httptools
 from trio.lowlevel import checkpoint
@@ -30,7 +31,7 @@ class SocketResponse:
         self._pieces: list[bytes] = []
         self.on_body = self._pieces.append
         self._parser: httptools.HttpResponseParser | None = httptools.HttpResponseParser(self)
-        self._overhead = 0
+        self._overhead = self._header_bytes = 0
         self._framed = self._complete = self._reusable = self._done_with = False
         self._broken: str | None = None
         self._inflater: zlib._Decompress | None = None
@@ -44,7 +45,7 @@ class SocketResponse:
             self._feed(data)
             if self._broken and not self.status:
                 raise bad_reply(f"the upstream's response is not valid HTTP: {self._broken}")
-        if sum(len(name) + len(value) for name, value in self.headers) > self._max_header_bytes:
+        if self._header_bytes > self._max_header_bytes:
             raise too_large("the upstream's header block", self._max_header_bytes)
         named = dict(self.headers)
         self._framed = "content-length" in named or "chunked" in named.get("transfer-encoding", "").lower()
@@ -53,10 +54,8 @@ class SocketResponse:
         elif encoding != "identity":
             raise bad_reply(f"the upstream used the content encoding {encoding!r}, which was not asked for")
 
-    async def read(self) -> bytes:
-        if self._inflater:
-            return await self._read_inflated()
-        return await self._read_plain()
+    def read(self) -> Coroutine[Any, Any, bytes]:
+        return self._read_inflated() if self._inflater else self._read_plain()
 
     async def _read_plain(self) -> bytes:
         pieces = self._pieces
@@ -142,6 +141,7 @@ class SocketResponse:
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if not self.status:
+            self._header_bytes += len(name) + len(value)
             self.headers.append((name.decode("latin-1").lower(), value.decode("latin-1").strip()))
 
     def on_headers_complete(self) -> None:

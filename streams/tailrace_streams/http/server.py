@@ -1,7 +1,6 @@
 """Serving HTTP/1.1 connections.
 
-A connection's task only reads. Each request is answered in a child task, so the reader, already waiting on the socket,
-sees at once when a client leaves.
+A connection has two tasks. One only reads, and so sees at once when a client leaves; the other answers.
 """
 
 import math
@@ -12,7 +11,9 @@ from typing import Protocol
 import trio
 from attrs import frozen
 
+from tailrace_streams.alarms import Alarm
 from tailrace_streams.budgets import Allowance, Hold
+from tailrace_streams.doorbell import Doorbell
 from tailrace_streams.faults import Fault, TailraceError, body_too_large
 from tailrace_streams.http.link import Link
 from tailrace_streams.http.messages import ClientGone, Inbound, Sink
@@ -106,29 +107,35 @@ class _Connection:
         self._link = link
         self._parser = RequestParser(peer)
         self._scope = trio.CancelScope()
-        self._answered: trio.Event | None = None
-        """Exists while a response is being written."""
-        self._used = False
+        self._responding = self._used = False
+        self._next: tuple[Arrival, Hold | None] | None = None
+        self._responder_bell = Doorbell()
+        self._reader_bell = Doorbell()
 
     async def run(self) -> None:
         try:
             async with trio.open_nursery() as nursery:
                 self._scope = nursery.cancel_scope
+                self._timeout = Alarm(self._scope.cancel)
                 self._allow(self._server.limits.read_header_timeout)
+                nursery.start_soon(self._answer_requests)
                 with suppress(OSError, ClientGone):
-                    await self._read_requests(nursery)
+                    await self._read_requests()
                 self._scope.cancel()
         finally:
+            self._timeout.close()
             self._parser.arrivals.clear()
+            if self._next and (hold := self._next[1]):
+                hold.release()
 
     def close_if_idle(self) -> None:
-        if self._used and self._answered is None and not (self._parser.arrivals or self._parser.in_head):
+        if self._used and not (self._responding or self._parser.arrivals or self._parser.in_head):
             self._scope.cancel()
 
     def _allow(self, seconds: float) -> None:
-        self._scope.deadline = trio.current_time() + seconds
+        self._timeout.set(self._timeout.now() + seconds)
 
-    async def _read_requests(self, nursery: trio.Nursery) -> None:
+    async def _read_requests(self) -> None:
         while await self._read_head():
             hold = Hold(self._server.bodies) if self._server.bodies else None
             arrival = self._parser.arrivals[0] if self._parser.arrivals else None
@@ -136,7 +143,7 @@ class _Connection:
                 if arrival is None:
                     raise self._parser.error or ClientGone
                 await self._read_body(arrival, hold)
-                self._scope.deadline = math.inf
+                self._timeout.due = math.inf
                 if arrival.after_upgrade is not None:
                     await self._server.app.upgrade(arrival.request, self._link, arrival.after_upgrade)
                     return
@@ -147,15 +154,15 @@ class _Connection:
                     raise
                 await self._refuse(arrival, error.fault)
                 return
-            self._answered = trio.Event()
-            nursery.start_soon(self._respond, self._parser.arrivals.popleft(), hold)
+            self._responding, self._next = True, (self._parser.arrivals.popleft(), hold)
+            self._responder_bell.ring()
             del arrival
 
     async def _read_head(self) -> bool:
         parser, timed = self._parser, False
         while True:
-            if self._answered is not None and (parser.arrivals or parser.in_head or parser.error):
-                await self._answered.wait()
+            if self._responding and (parser.arrivals or parser.in_head or parser.error):
+                await self._reader_bell.wait()
             if parser.arrivals or parser.error:
                 return True
             if parser.in_head and not timed:
@@ -183,10 +190,10 @@ class _Connection:
             if parser.error:
                 raise parser.error
             if deadline is None:
-                deadline = trio.current_time() + limits.body_read_timeout
+                deadline = self._timeout.now() + limits.body_read_timeout
                 if request.named.get("expect", "").lower() == "100-continue" and arrival.http11:
                     await self._link.send_all(b"HTTP/1.1 100 Continue\r\n\r\n")
-            self._scope.deadline = min(trio.current_time() + limits.body_idle_timeout, deadline)
+            self._timeout.set(min(self._timeout.now() + limits.body_idle_timeout, deadline))
             if not (data := await self._link.receive()):
                 raise ClientGone
             parser.feed(data)
@@ -203,21 +210,27 @@ class _Connection:
             bodiless=arrival is not None and arrival.request.method == "HEAD",
         )
 
-    async def _respond(self, arrival: Arrival, hold: Hold | None) -> None:
-        responder = self._responder(arrival, keep_alive=arrival.keep_alive)
-        try:
-            await self._server.app.respond(arrival.request, responder)
-        except ClientGone:
-            responder.keep_alive = False
-        finally:
-            if hold:
-                hold.release()
-        answered, self._answered, self._used = self._answered, None, True
-        if responder.finished and responder.keep_alive and not self._server.stopping and answered is not None:
+    async def _answer_requests(self) -> None:
+        while True:
+            if self._next is None:
+                await self._responder_bell.wait()
+            assert self._next is not None
+            (arrival, hold), self._next = self._next, None
+            responder = self._responder(arrival, keep_alive=arrival.keep_alive)
+            try:
+                await self._server.app.respond(arrival.request, responder)
+            except ClientGone:
+                responder.keep_alive = False
+            finally:
+                if hold:
+                    hold.release()
+            if self._server.stopping or not (responder.finished and responder.keep_alive):
+                self._scope.cancel()
+                return
+            del arrival, responder
+            self._responding, self._used = False, True
             self._allow(self._server.limits.idle_timeout)
-            answered.set()
-        else:
-            self._scope.cancel()
+            self._reader_bell.ring()
 
     async def _refuse(self, arrival: Arrival | None, fault: Fault) -> None:
         self._allow(_LINGER)
