@@ -58,12 +58,18 @@ def decode_request(decoder: msgspec.json.Decoder[T], text: bytes | msgspec.Raw, 
 
 
 def check_depth(body: bytes) -> None:
-    # Counting brackets is cheap; setting aside the ones inside strings is not, and is seldom needed.
-    if len(body) > MAX_DEPTH and _peak(body) > MAX_DEPTH and _peak(_STRING.sub(b"", body)) > MAX_DEPTH:
+    # Counting brackets is cheap; setting aside the ones inside strings is not, and is seldom needed. Stray closing
+    # brackets in strings can hide some depth from the first count, and then the parser's own limit holds.
+    if len(body) > MAX_DEPTH and _peak(body) > MAX_DEPTH and _depth(_STRING.sub(b"", body)) > MAX_DEPTH:
         raise bad_request(_TOO_DEEP)
 
 
+def _depth(text: bytes) -> int:
+    return max(accumulate(memoryview(text.translate(_STEPS, _NOT_BRACKETS)).cast("b")), default=0)
+
+
 def _peak(text: bytes) -> int:
+    """At least the depth. Most brackets are leaves, and need not be walked."""
     above_leaves = text.translate(_STEPS, _NOT_BRACKETS).replace(b"\x01\xff", b"")
     return 1 + max(accumulate(memoryview(above_leaves).cast("b")), default=0)
 

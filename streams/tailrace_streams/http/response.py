@@ -1,18 +1,14 @@
 """Reading one upstream response from a connection."""
 
-import zlib
 from collections.abc import Callable, Coroutine
 from typing import Any
 
 import httptools
-from trio.lowlevel import checkpoint
 
 from tailrace_streams.faults import TailraceError, bad_reply, too_large, truncated
+from tailrace_streams.http.gzipped import Inflater, inflater_for
 from tailrace_streams.http.link import Link
 from tailrace_streams.http.messages import Headers
-
-_MAX_INFLATED = 128 << 10
-"""For each read, so that a small compressed body cannot become a large one at once."""
 
 
 class SocketResponse:
@@ -34,7 +30,7 @@ class SocketResponse:
         self._overhead = self._header_bytes = 0
         self._framed = self._complete = self._reusable = self._done_with = False
         self._broken: str | None = None
-        self._inflater: zlib._Decompress | None = None
+        self._inflater: Inflater | None = None
 
     async def read_head(self) -> None:
         """Raises OSError if there is no response."""
@@ -49,13 +45,10 @@ class SocketResponse:
             raise too_large("the upstream's header block", self._max_header_bytes)
         named = dict(self.headers)
         self._framed = "content-length" in named or "chunked" in named.get("transfer-encoding", "").lower()
-        if (encoding := named.get("content-encoding", "identity").lower()) in ("gzip", "x-gzip"):
-            self._inflater = zlib.decompressobj(zlib.MAX_WBITS | 16)
-        elif encoding != "identity":
-            raise bad_reply(f"the upstream used the content encoding {encoding!r}, which was not asked for")
+        self._inflater = inflater_for(named.get("content-encoding"))
 
     def read(self) -> Coroutine[Any, Any, bytes]:
-        return self._read_inflated() if self._inflater else self._read_plain()
+        return self._inflater.read(self._read_plain) if self._inflater else self._read_plain()
 
     async def _read_plain(self) -> bytes:
         pieces = self._pieces
@@ -78,25 +71,6 @@ class SocketResponse:
         body = b"".join(pieces)
         pieces.clear()
         return body
-
-    async def _read_inflated(self) -> bytes:
-        while inflater := self._inflater:
-            if packed := inflater.unused_data if inflater.eof else inflater.unconsumed_tail:
-                await checkpoint()
-            else:
-                packed = await self._read_plain()
-            if inflater.eof:
-                if not packed:
-                    break
-                inflater = self._inflater = zlib.decompressobj(zlib.MAX_WBITS | 16)
-            try:
-                if body := inflater.decompress(packed, _MAX_INFLATED):
-                    return body
-            except zlib.error as error:
-                raise bad_reply(f"the upstream's gzip is damaged: {error}") from None
-            if not packed:
-                raise truncated()
-        return b""
 
     def done_with(self) -> None:
         self._done_with = True
