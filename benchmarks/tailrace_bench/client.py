@@ -1,0 +1,102 @@
+"""Asking an endpoint for one reply."""
+
+from collections.abc import Callable
+from urllib.parse import urlsplit
+
+from attrs import evolve, field, frozen
+
+from tailrace_bench.errors import one_line
+from tailrace_streams import jsontext
+from tailrace_streams.events import Event, Failure
+from tailrace_streams.faults import Fault, TailraceError
+from tailrace_streams.http.messages import Headers, Origin, Outbound
+from tailrace_streams.http.transport import Response, Transport, read_up_to, read_whole
+from tailrace_streams.losses import Losses
+from tailrace_streams.request import Request
+from tailrace_wires.dialect import Dialect
+from tailrace_wires.errors import read_error
+from tailrace_wires.lowering import steps
+from tailrace_wires.registry import WIRES
+from tailrace_wires.wire import Wire
+
+HEADERS: Headers = [("content-type", "application/json"), ("user-agent", "tailrace-bench")]
+
+_MAX_ERROR_BYTES = 64 << 10
+_MAX_DOCUMENT_BYTES = 32 << 20
+
+
+@frozen(kw_only=True)
+class Endpoint:
+    name: str
+    wire: Wire
+    model: str
+    transport: Transport
+    request: Outbound
+    """All but the body."""
+    dialect: Dialect = field(default=Dialect(), repr=False)
+    secrets: tuple[str, ...] = field(default=(), repr=False)
+    """Some servers quote the key that they refuse."""
+
+    @classmethod
+    def local(cls, name: str, url: str, wire_name: str, model: str, transport: Transport) -> "Endpoint":
+        """One of our own processes, at `http://HOST:PORT`."""
+        wire, parts = WIRES[wire_name], urlsplit(url)
+        origin = Origin("http", parts.hostname or "", parts.port or 80)
+        path = f"/{wire.version}{wire.path(model, True)}"
+        request = Outbound("POST", origin, path, [*HEADERS, *wire.headers.items()])
+        return cls(name=name, wire=wire, model=model, transport=transport, request=request)
+
+    @property
+    def url(self) -> str:
+        """Without the query, which may hold a key."""
+        origin = self.request.origin
+        return f"{origin.scheme}://{origin.authority}{self.request.target.partition('?')[0]}"
+
+    def encode(self, request: Request) -> bytes:
+        losses = Losses()
+        fitted = steps.fit(request, self.wire, self.dialect, losses, model=self.model, origin=None)
+        return jsontext.encode(steps.encode(fitted.request, self.wire, self.dialect, losses))
+
+    def redact(self, text: str) -> str:
+        for secret in self.secrets:
+            text = text.replace(secret, "[key]")
+        return text
+
+
+async def ask(endpoint: Endpoint, body: bytes, hear: Callable[[list[Event]], None]) -> None:
+    """`hear` gets the events of each read as it arrives. Raises TailraceError unless the reply finishes."""
+    try:
+        response = await endpoint.transport.send(evolve(endpoint.request, body=body))
+        try:
+            if response.status != 200:
+                raise await _refusal(endpoint, response)
+            await _listen(endpoint, response, hear)
+            response.done_with()
+        finally:
+            await response.aclose()
+    except TailraceError as error:
+        raise TailraceError(evolve(error.fault, message=one_line(endpoint.redact(error.fault.message)))) from None
+
+
+async def _refusal(endpoint: Endpoint, response: Response) -> TailraceError:
+    body, _ = await read_up_to(response, _MAX_ERROR_BYTES)
+    said = read_error(response.status, endpoint.redact(body.decode(errors="replace")).encode())
+    return TailraceError(Fault(response.status, said.kind, said.message, code=f"http_{response.status}"))
+
+
+async def _listen(endpoint: Endpoint, response: Response, hear: Callable[[list[Event]], None]) -> None:
+    decoder = endpoint.wire.decoder(endpoint.dialect, Losses())
+    data = await response.read()
+    # A server that cannot stream answers with a document, and one that is no API at all with a page.
+    if data.lstrip().startswith((b"{", b"<")):
+        events = decoder.whole(await read_whole(response, _MAX_DOCUMENT_BYTES, data))
+    else:
+        while True:
+            events = decoder.feed(data) if data else decoder.close()
+            if decoder.ended:
+                break
+            hear(events)
+            data = await response.read()
+    hear(events)
+    if isinstance(end := events[-1], Failure):
+        raise TailraceError(evolve(end.fault, code="error_in_stream") if decoder.reported else end.fault)

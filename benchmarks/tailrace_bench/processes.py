@@ -1,0 +1,92 @@
+"""Servers of our own on loopback, each with a bare environment and a temporary folder."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+
+from attrs import frozen
+
+from tailrace_bench.errors import BenchError, one_line
+from tailrace_bench.simulator.app import MODEL
+from tailrace_streams import jsontext
+from tailrace_wires.registry import WIRES
+
+_START_TIMEOUT = 60
+_STOP_TIMEOUT = 15
+_LISTENING = re.compile(r"listening on (http://127\.0\.0\.1:\d+)\s")
+_INHERITED = ("PATH", "PYTHONPATH")
+
+
+@frozen
+class Child:
+    process: subprocess.Popen[bytes]
+    url: str
+    log: Path
+
+    def stop(self) -> None:
+        _stop(self.process)
+
+
+@contextmanager
+def serving(module: str, *arguments: str, config: str | None = None) -> Iterator[Child]:
+    """Run a module until the block ends. It must say where it is listening."""
+    with tempfile.TemporaryDirectory(prefix="tailrace-bench-") as name:
+        folder = Path(name)
+        if config is not None:
+            text = f"data_dir = {jsontext.encode(str(folder / 'data')).decode()}\n{config}"
+            (folder / "tailrace.toml").write_text(text, "utf-8")
+            arguments += ("--config", str(folder / "tailrace.toml"))
+        environment = {key: os.environ[key] for key in _INHERITED if key in os.environ} | {"HOME": name}
+        with (folder / "log").open("wb") as log:
+            # In a session of its own, it outlives a Ctrl-C for as long as it takes us to report.
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-m", module, *arguments],
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        try:
+            yield Child(process, _await_url(process, folder / "log"), folder / "log")
+        finally:
+            _stop(process)
+
+
+def daemon(upstream: str, *, workers: int = 1, settings: str = "") -> AbstractContextManager[Child]:
+    """`tailrace serve` with a provider for each wire, all at the simulator's URL."""
+    providers = "".join(
+        f'[providers.sim-{name}]\nwire = "{name}"\nbase_url = "{upstream}/{wire.version}"\n'
+        for name, wire in WIRES.items()
+    )
+    config = f'shutdown_grace = "1s"\n{settings}\n{providers}'
+    return serving("tailrace", "serve", "--listen", "127.0.0.1:0", "--workers", str(workers), config=config)
+
+
+def model_on(wire: str) -> str:
+    """The name by which our daemon reaches the simulator on this wire."""
+    return f"sim-{wire}/{MODEL}"
+
+
+def _await_url(process: subprocess.Popen[bytes], log: Path) -> str:
+    deadline = time.monotonic() + _START_TIMEOUT
+    while not (found := _LISTENING.search(said := log.read_text(errors="replace"))):
+        if process.poll() is not None or time.monotonic() > deadline:
+            raise BenchError(f"a server for the benchmark did not start: {one_line(said[-300:]) or 'it said nothing'}")
+        time.sleep(0.005)
+    return found[1]
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    process.terminate()
+    try:
+        process.wait(_STOP_TIMEOUT)
+    except subprocess.TimeoutExpired:
+        process.kill()
+        process.wait()

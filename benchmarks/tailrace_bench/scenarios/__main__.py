@@ -1,0 +1,49 @@
+"""`python -m tailrace_bench.scenarios NAME`."""
+
+import functools
+import sys
+from collections.abc import Awaitable, Callable
+
+import click
+import trio
+
+from tailrace_bench.errors import BenchError, first_of
+from tailrace_bench.scenarios.verdicts import Verdicts
+from tailrace_bench.signals import INTERRUPTED, until_signalled
+from tailrace_streams.faults import TailraceError
+
+try:
+    from tailrace_bench.scenarios import capacity, cost, delay, soak
+except ModuleNotFoundError as missing:
+    sys.exit(f"The scenarios need {missing.name}: pip install '.[dev]' in a clone")
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+def main() -> None:
+    """Measure tailrace against its own targets, on loopback. A miss ends in status 1."""
+
+
+def _run(scenario: Callable[..., Awaitable[None]], /, **options: object) -> None:
+    verdicts = Verdicts()
+    try:
+        interrupted = trio.run(until_signalled, functools.partial(scenario, verdicts, **options))
+    except* (BenchError, TailraceError) as errors:
+        raise click.ClickException(str(first_of(errors))) from None
+    sys.exit(INTERRUPTED if interrupted else 1 if verdicts.missed else 0)
+
+
+def _add(scenario: Callable[..., Awaitable[None]], *options: click.Parameter) -> None:
+    run, about = functools.partial(_run, scenario), scenario.__doc__
+    main.add_command(click.Command(scenario.__name__, callback=run, params=[*options], help=about, short_help=about))
+
+
+for _scenario in (cost.passthrough, delay.delay, cost.growth, capacity.streams, capacity.idle, cost.workers):
+    _add(_scenario)
+_add(
+    soak.soak,
+    click.Option(["--minutes"], type=click.FloatRange(0.01, 24 * 60), default=10),
+    click.Option(["--seed"], type=int, default=0, help="Chooses the traffic."),
+)
+
+if __name__ == "__main__":
+    main()

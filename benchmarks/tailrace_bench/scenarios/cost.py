@@ -1,0 +1,81 @@
+"""The daemon's CPU time: of passing through against translating, as the work grows, and among its processes."""
+
+from statistics import median
+
+from attrs import evolve
+
+from tailrace_bench.client import Endpoint
+from tailrace_bench.scenarios.rig import Rig, cpu_seconds, open_rig
+from tailrace_bench.scenarios.traffic import Traffic, drive
+from tailrace_bench.scenarios.verdicts import Verdicts
+
+_ROUNDS = 3
+_LEAST_CPU = 0.3
+"""Seconds in a round. The kernel reports CPU time in hundredths."""
+
+_PACED = Traffic(users=50, tokens=50, gap=0.02)
+_SHAPES = {"paced": _PACED, "burst": Traffic(tokens=2000), "small": Traffic(users=8), "agent": Traffic(history=80)}
+_TRANSLATED_CLIENT = {"chat": "anthropic", "anthropic": "chat", "responses": "chat"}
+
+_GROWTH_PAIRS = (("anthropic", "chat"), ("chat", "anthropic"), ("responses", "chat"), ("chat", "chat"))
+_GROWING = {
+    "history": Traffic(users=2, history=80),
+    "tokens": Traffic(users=2, tokens=2000),
+    "argument_tokens": Traffic(users=2, argument_tokens=2000),
+    "users": Traffic(users=20, tokens=20, gap=0.05),
+}
+_GROWTH_TITLES = {"history": "history", "tokens": "stream length", "argument_tokens": "arguments", "users": "streams"}
+
+
+async def passthrough(verdicts: Verdicts) -> None:
+    """Passing a wire through costs no more than translating it."""
+    async with open_rig() as rig:
+        for wire, client in _TRANSLATED_CLIENT.items():
+            for name, traffic in _SHAPES.items():
+                sides = [(rig.endpoint(side, wire), traffic) for side in (wire, client)]
+                passed, translated = await _compare(rig, sides)
+                detail = f"{passed:,.0f} µs a request, against {translated:,.0f} µs for a client on {client}"
+                verdicts.at_most(f"{wire}, {name}", passed / translated, 1, "×", detail)
+
+
+async def growth(verdicts: Verdicts) -> None:
+    """Ten times the work costs at most twelve times the CPU."""
+    async with open_rig() as rig:
+        for pair in _GROWTH_PAIRS:
+            endpoint = rig.endpoint(*pair)
+            for field, small in _GROWING.items():
+                large = evolve(small, **{field: 10 * getattr(small, field)})
+                before, after = await _compare(rig, [(endpoint, small), (endpoint, large)])
+                ratio = after * large.users / (before * small.users)
+                detail = f"from {before:,.0f} to {after:,.0f} µs a request"
+                verdicts.at_most(f"{endpoint.name}, 10× the {_GROWTH_TITLES[field]}", ratio, 12, "×", detail)
+
+
+async def workers(verdicts: Verdicts) -> None:
+    """Two workers share the load, and the supervisor takes little of it."""
+    async with open_rig(workers=2) as rig:
+        endpoint, tree = rig.endpoint("anthropic", "chat"), rig.tree
+        await drive(rig, endpoint, _PACED, 0)
+        before = [cpu_seconds([process]) for process in tree]
+        await drive(rig, endpoint, _PACED, 10)
+        supervisor, *crew = (cpu_seconds([process]) - spent for process, spent in zip(tree, before, strict=True))
+    detail = f"{crew[0]:.2f} s and {crew[1]:.2f} s of CPU, with {_PACED.users} paced streams"
+    verdicts.at_most("the busier worker's share", 100 * max(crew) / sum(crew), 60, "%", detail)
+    share = 100 * supervisor / (supervisor + sum(crew))
+    verdicts.at_most("the supervisor's share of the daemon's CPU", share, 10, "%", f"{supervisor:.2f} s")
+
+
+async def _compare(rig: Rig, sides: list[tuple[Endpoint, Traffic]]) -> list[float]:
+    """Each side's µs of CPU for a request: the median of alternating rounds, after one pass to warm up."""
+    for side in sides:
+        await drive(rig, *side, 0)
+    rounds = [[await _cost(rig, *side) for side in sides] for _ in range(_ROUNDS)]
+    return [median(costs) for costs in zip(*rounds, strict=True)]
+
+
+async def _cost(rig: Rig, endpoint: Endpoint, traffic: Traffic) -> float:
+    tree = rig.tree
+    before, answered = cpu_seconds(tree), 0
+    while (spent := cpu_seconds(tree) - before) < _LEAST_CPU:
+        answered += await drive(rig, endpoint, traffic, _LEAST_CPU)
+    return 1e6 * spent / answered

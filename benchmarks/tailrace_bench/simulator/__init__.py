@@ -1,0 +1,1 @@
+"""An upstream with known timing, on every wire at once."""

@@ -1,0 +1,123 @@
+"""The simulator, as the HTTP server sees it."""
+
+import functools
+import socket
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from itertools import chain, islice
+from random import Random
+
+import trio
+
+from tailrace_bench.errors import BenchError
+from tailrace_bench.simulator import gemini
+from tailrace_bench.simulator.script import BREAKS, Behaviour, Script
+from tailrace_streams.events import Event, Failure, TurnStart
+from tailrace_streams.faults import Fault, TailraceError, bad_request, echo
+from tailrace_streams.fold import fold
+from tailrace_streams.http.link import Link
+from tailrace_streams.http.messages import Inbound, Origin, Sink, reply
+from tailrace_streams.http.server import Server, ServerLimits
+from tailrace_streams.losses import Losses
+from tailrace_streams.request import Request
+from tailrace_wires.encoder import Encoder
+from tailrace_wires.errors import read_error
+from tailrace_wires.registry import FRONTS
+
+MODEL = "simulated"
+
+_BURST = 256
+"""Tokens in one write when there is no gap between them."""
+_BACKLOG = 4096
+_FRONTS = {front.path: front for front in FRONTS.values()}
+_JSON = [("content-type", "application/json")]
+_EVENT_STREAM = [("content-type", "text/event-stream"), ("cache-control", "no-cache")]
+
+
+class Simulator:
+    def __init__(self, behaviour_for: Callable[[Request], Behaviour], seed: int | None = None) -> None:
+        self.server = Server(self, ServerLimits())
+        self._behaviour_for = behaviour_for
+        self._random = Random(seed)
+
+    def screen(self, request: Inbound) -> None:
+        """Any key will do."""
+
+    async def upgrade(self, request: Inbound, link: Link, early: bytes) -> None:
+        raise bad_request("the simulator has no WebSocket", status=426)
+
+    async def refuse(self, request: Inbound, fault: Fault, sink: Sink) -> None:
+        front = _FRONTS.get(request.path, FRONTS["chat"])
+        encode = gemini.encode_error if gemini.PATH.fullmatch(request.path) else front.encode_error
+        await reply(sink, fault.status, _JSON + [("retry-after", "1")] * (fault.status == 429), encode(fault))
+
+    async def respond(self, request: Inbound, sink: Sink) -> None:
+        arrived = trio.current_time()
+        try:
+            if request.method == "GET" and request.path == "/v1/models":
+                front = FRONTS["anthropic" if "anthropic-version" in request.named else "chat"]
+                await reply(sink, 200, _JSON, front.encode_models([{"id": MODEL}]))
+            else:
+                await self._answer(*_decode(request), arrived, sink)
+        except TailraceError as error:
+            await self.refuse(request, error.fault, sink)
+
+    async def _answer(self, request: Request, encoder: Encoder, arrived: float, sink: Sink) -> None:
+        behaviour = self._behaviour_for(request)
+        fault = behaviour.draw_fault(self._random)
+        if fault and fault not in BREAKS:
+            raise TailraceError(_simulated(int(fault)))
+        script = Script(behaviour, request)
+        count = (script.length + 1) // 2 if fault else script.length
+        held: list[Event] = []
+        if request.stream:
+            sink.start(200, _EVENT_STREAM)
+        async with aclosing(_paced(script, count, behaviour, arrived)) as batches:
+            async for events in batches:
+                if not request.stream:
+                    held += events
+                elif not sink.write(encoder.encode(events)):
+                    await sink.drain()
+        if fault == "stall":
+            await trio.sleep_forever()
+        if fault == "cut":
+            return
+        ending = [Failure(_simulated(500))] if fault else script.ending()
+        if not request.stream:
+            await reply(sink, 200, _JSON, encoder.whole(fold([*held, *ending])))
+        elif not sink.write(encoder.encode(ending), last=True):
+            await sink.drain()
+
+
+async def _paced(script: Script, count: int, behaviour: Behaviour, start: float) -> AsyncGenerator[list[Event], None]:
+    """The turn opens at once, as a provider's does. Each token has its own due time, so lateness does not add up."""
+    yield [TurnStart(model=MODEL)]
+    tokens, step = script.tokens(count), 1 if behaviour.gap else _BURST
+    for position in range(0, count, step):
+        await trio.sleep_until(start + behaviour.first_token + position * behaviour.gap)
+        yield list(chain.from_iterable(islice(tokens, step)))
+
+
+def _decode(request: Inbound) -> tuple[Request, Encoder]:
+    if request.method == "POST" and (front := _FRONTS.get(request.path)):
+        return front.decode_request(request.body, Losses())
+    if request.method == "POST" and (path := gemini.PATH.fullmatch(request.path)):
+        return gemini.decode_request(path, request.body)
+    message = f"there is no route {request.method} {echo(request.path)}; the simulator serves {', '.join(_FRONTS)}"
+    raise bad_request(f"{message} and /v1beta/models", status=404, code="unknown_url")
+
+
+@functools.cache
+def _simulated(status: int) -> Fault:
+    return read_error(status, b"a simulated fault")
+
+
+def open_listener(host: str = "127.0.0.1", port: int = 0) -> tuple[socket.socket, str]:
+    """A listening socket and its URL."""
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    except (OSError, UnicodeError, TypeError) as error:
+        why = str(getattr(error, "strerror", error)).partition(" (while")[0]
+        raise BenchError(f"cannot listen on {host}:{port}: {why}; choose another address with --listen") from None
+    return listener, f"http://{Origin('http', host, listener.getsockname()[1]).authority}"

@@ -1,0 +1,110 @@
+"""The targets of `tailrace bench`: a URL or a configured model, addressed as the daemon would address it."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from attrs import evolve
+
+from tailrace import demo
+from tailrace.config.load import DEMO, Config
+from tailrace.config.schema import Settings
+from tailrace.routing import outbound, steering
+from tailrace.routing.router import Router, Target
+from tailrace.routing.urls import BaseUrl
+from tailrace.transports import Transports
+from tailrace_bench.client import HEADERS, Endpoint
+from tailrace_bench.errors import BenchError
+from tailrace_bench.report.page import MAX_TARGETS
+from tailrace_streams.faults import TailraceError
+from tailrace_streams.http.messages import Outbound
+from tailrace_wires.registry import FRONTS, WIRES
+
+Spec = dict[str, str]
+
+_FIELDS = ("name", "url", "wire", "model", "key-env")
+_SHORTEST_SECRET = 8
+
+
+def parse_spec(text: str) -> Spec:
+    """From `name=local,url=http://…`. Its errors quote no value, which might be a key."""
+    spec = {}
+    for pair in re.split(r",(?=\s*[\w-]+\s*=)", text):
+        field, equals, value = (part.strip() for part in pair.partition("="))
+        if not equals or (field := field.replace("_", "-")) not in _FIELDS:
+            raise BenchError(f"--target takes FIELD=VALUE pairs with commas between; the fields: {', '.join(_FIELDS)}")
+        spec[field] = value
+    return spec
+
+
+def endpoints(specs: Sequence[Spec], config: Config, transports: Transports) -> list[Endpoint]:
+    if len(specs) > MAX_TARGETS:
+        raise BenchError(f"at most {MAX_TARGETS} targets can be compared at once")
+    try:
+        found = [_endpoint(spec, config, transports) for spec in specs]
+    except TailraceError as error:
+        raise BenchError(str(error)) from None
+    names = Counter(endpoint.name for endpoint in found)
+    return [
+        evolve(endpoint, name=f"{endpoint.name} #{number}") if names[endpoint.name] > 1 else endpoint
+        for number, endpoint in enumerate(found, 1)
+    ]
+
+
+def _endpoint(spec: Spec, config: Config, transports: Transports) -> Endpoint:
+    if not spec.get("model"):
+        raise BenchError("a target needs a model: add --model NAME")
+    if not (spec["model"] + spec.get("name", "")).isprintable():
+        raise BenchError("a model or a target's name holds a character that cannot be printed")
+    target = _at_url(spec) if "url" in spec else _configured(spec, config)
+    assert target.base and target.wire and target.model
+    wire, settings = WIRES[target.wire], target.settings
+    path, _, own_query = wire.path(target.model, True).partition("?")
+    path = outbound.with_query(outbound.endpoint(target, path), own_query, settings.query)
+    key = outbound.key_header(target, steering.NONE)
+    headers = outbound.layered(target, HEADERS, key, outbound.profile_headers(target))
+    stored = (*settings.headers.values(), *settings.query.values())
+    return Endpoint(
+        name=spec.get("name") or (f"{target.model} at {target.provider}" if "url" in spec else spec["model"]),
+        wire=wire,
+        model=target.model,
+        transport=transports.choose(target.base.origin, http2=settings.http2),
+        request=Outbound("POST", target.base.origin, path, headers),
+        dialect=settings,
+        secrets=(*filter(None, [target.key]), *(value for value in stored if len(value) >= _SHORTEST_SECRET)),
+    )
+
+
+def _at_url(spec: Spec) -> Target:
+    if (wire := spec["wire"]) not in FRONTS:
+        raise BenchError(f"a target's wire must be one of {', '.join(FRONTS)}")
+    try:
+        base = BaseUrl.parse(spec["url"])
+    except ValueError as error:
+        raise BenchError(f"the URL is not valid: {error}") from None
+    # People also give the bare host, or the whole path.
+    path = base.path.removesuffix(WIRES[wire].path(spec["model"], True)) if base.path else "/v1"
+    return Target(base.origin.authority, spec["model"], Settings(), wire, evolve(base, path=path), _key(spec))
+
+
+def _configured(spec: Spec, config: Config) -> Target:
+    """Of a failover list, the first."""
+    name = spec["model"]
+    target = Router(config, {DEMO: demo.echo}).by_name(name)[0]
+    target = evolve(target, key=_key(spec) or target.key)
+    if target.wire not in WIRES or (target.settings.refresh_token_env and not target.key):
+        raise BenchError(f"only the daemon can reach {name}: start tailrace serve, and add --url with its address")
+    if not target.has_key:
+        raise BenchError(f"the provider {target.provider} has no key: set {target.settings.api_key_env}")
+    return target
+
+
+def _key(spec: Spec) -> str | None:
+    if not (variable := spec.get("key-env")):
+        return None
+    if not (key := os.environ.get(variable, "").strip()):
+        # What is not shaped like a variable's name is likely the key itself.
+        shown = variable if re.fullmatch(r"[A-Z][A-Z0-9_]*", variable) else "its value"
+        raise BenchError(f"key-env takes the name of an environment variable that is set, and {shown} is not one")
+    return key
