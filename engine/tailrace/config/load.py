@@ -8,7 +8,7 @@ from typing import Any
 
 from attrs import field, frozen
 
-from tailrace.config.providers import Provider, build_providers
+from tailrace.config.providers import Provider, build_providers, check_variable
 from tailrace.config.schema import Options, Override
 from tailrace.config.structure import ConfigError, structure, suggestion
 from tailrace.routing.header_rules import KEY_HEADERS, check_header
@@ -16,6 +16,7 @@ from tailrace.routing.urls import BaseUrl
 from tailrace_wires.fields import MAX_OUTPUT_CAP
 
 MAX_CONFIG_BYTES = 4 << 20
+MAX_CLIENT_NAME = 128
 DEMO = "demo"
 
 _PROTOCOL_HEADERS = ("content-type", "content-encoding", "anthropic-version", "via")
@@ -47,8 +48,17 @@ def read_text(path: str | os.PathLike[str]) -> str:
 
 
 def parse(text: str, sources: tuple[str, ...] = ()) -> Config:
+    return build(_table(text), sources)
+
+
+def parse_options(text: str) -> Options:
+    """For a command that serves nothing, and so has no use for keys."""
+    return structure(_table(text), Options)
+
+
+def _table(text: str) -> dict[str, Any]:
     try:
-        return build(tomllib.loads(text), sources)
+        return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise ConfigError(f"not valid TOML: {error}") from None
 
@@ -60,6 +70,7 @@ def build(table: Mapping[str, Any], sources: tuple[str, ...] = ()) -> Config:
     routable = [DEMO, *sources, *(name for name, provider in providers.items() if provider.settings().base_url)]
     _check_models(options, routable)
     _check_rewrites(options)
+    _check_spend(options)
     for name, alias in options.provider_aliases.items():
         if alias != name and alias in options.provider_aliases:
             raise ConfigError(f"provider_aliases.{name}: an alias cannot lead to another alias")
@@ -95,6 +106,27 @@ def _check_models(options: Options, routable: list[str]) -> None:
                 raise ConfigError(f"models.{name}: expected provider/model, not {target!r}")
             if provider not in routable:
                 raise ConfigError(f"models.{name}: there is no provider {provider!r}{suggestion(provider, routable)}")
+            if provider == DEMO and model != "echo":
+                raise ConfigError(f"models.{name}: the only demo model is demo/echo")
+
+
+def _check_spend(options: Options) -> None:
+    for name in options.prices:
+        if "/" not in name:
+            raise ConfigError(f'prices.{name}: expected a quoted provider/model, such as [prices."local/qwen3*"]')
+    if options.database_url and options.database_url_env:
+        raise ConfigError("database_url: give this or database_url_env, not both")
+    _check_variable("database_url_env", options.database_url_env)
+    if "\0" in (options.data_dir or ""):
+        raise ConfigError("data_dir: expected a path")
+
+
+def _check_variable(key: str, name: str | None) -> None:
+    try:
+        if name is not None:
+            check_variable(name)
+    except ValueError as error:
+        raise ConfigError(f"{key}: {error}") from None
 
 
 def _check_rewrites(options: Options) -> None:
@@ -126,6 +158,9 @@ def _check_override(override: Override) -> None:
 def _client_keys(options: Options, environ: Mapping[str, str]) -> dict[str, str]:
     keys: dict[str, str] = {}
     for name, client in options.clients.items():
+        if not (name and name.isprintable() and len(name) <= MAX_CLIENT_NAME):
+            raise ConfigError(f"clients: expected names of 1 to {MAX_CLIENT_NAME} printable characters")
+        _check_variable(f"clients.{name}.key_env", client.key_env)
         if not (key := (client.key or environ.get(client.key_env or "", "")).strip()):
             problem = f".key_env: {client.key_env} is not set" if client.key_env else ": expected key or key_env"
             raise ConfigError(f"clients.{name}{problem}")

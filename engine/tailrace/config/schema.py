@@ -48,9 +48,37 @@ class Settings(Dialect):
 
 
 @frozen(kw_only=True)
+class Budget:
+    usd: Usd
+    per: Literal["day", "month", "total"]
+
+
+@frozen(kw_only=True)
 class Client:
     key: str | None = field(default=None, repr=False)
     key_env: str | None = None
+    budget: Budget | None = None
+
+
+@frozen(kw_only=True)
+class TokenPrices:
+    """USD per million tokens."""
+
+    input: Usd
+    output: Usd
+    cache_read: Usd | None = None
+    cache_write: Usd | None = None
+    cache_write_1h: Usd | None = None
+
+
+@frozen(kw_only=True)
+class LongContext(TokenPrices):
+    above: Positive
+
+
+@frozen(kw_only=True)
+class Price(TokenPrices):
+    long_context: LongContext | None = None
 
 
 @frozen(kw_only=True)
@@ -86,6 +114,14 @@ class Options:
     shutdown_grace: Seconds = Seconds(30)
     log_format: Literal["text", "json"] = "text"
     capture_body_preview: bool = False
+
+    database_url: str | None = field(default=None, repr=False)
+    database_url_env: str | None = None
+    record_retention: Wait = Wait(30 * 86400)
+    max_records: int = 1_000_000
+    persist_stores: bool | None = None
+    budget: Budget | None = None
+    prices: Mapping[str, Price] = Factory(dict)
 
     providers: Mapping[str, Mapping[str, Any]] = field(factory=dict, repr=False)
     models: Mapping[str, tuple[str, ...]] = Factory(dict)

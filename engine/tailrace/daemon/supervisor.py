@@ -3,9 +3,7 @@
 import logging
 import signal
 import socket
-import sys
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 import trio
@@ -25,7 +23,7 @@ from tailrace_streams.http.server import accept
 
 BACKLOG = 4096
 START_TIMEOUT = 60
-NEED_RESTART = ("listen", "workers", "data_dir")
+NEED_RESTART = ("listen", "workers", "data_dir", "database_url", "database_url_env", "persist_stores")
 
 _WATCH_INTERVAL = 0.5
 _log = logging.getLogger("tailrace")
@@ -93,6 +91,7 @@ class Supervisor:
         """Each record is logged, unless it is given to `on_record`."""
         self._launch = launch
         self._on_record = on_record or self._log_record
+        self._request_log = logs.RequestLog()
         self._configure = Configure(launch.text, new_via(), _is_public(launch.listener))
         self._accepting = trio.CancelScope()
         self._reload_wanted = trio.Event()
@@ -101,7 +100,11 @@ class Supervisor:
     async def run(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         """Started once requests can be served. Returns after `stop`."""
         async with trio.open_nursery() as services:
-            self.hub = Hub(services, self._launch.config, self._on_record)
+            self.hub = Hub(services, self._launch.config, self._on_record, embedded=False)
+            try:
+                await self.hub.open(self._launch.path)
+            except ConfigError as error:
+                raise StartError(str(error)) from None
             self._crew = Crew(self.hub, self._configure)
             services.start_soon(self._accept, task_status)
             if self._launch.path:
@@ -157,12 +160,11 @@ class Supervisor:
         for key in NEED_RESTART:
             if getattr(config.options, key) != getattr(self._launch.config.options, key):
                 _log.warning("%s has changed, which takes a restart", key)
-        self.hub.config = config
+        self.hub.configure(config)
         logs.configure(config.options.log_format)
         self._configure = evolve(self._configure, text=text)
         await self._crew.configure(self._configure)
         _log.info("the config was reloaded")
 
     def _log_record(self, record: Record) -> None:
-        with suppress(OSError):
-            sys.stderr.write(logs.request_line(record, self.hub.config.options.log_format) + "\n")
+        self._request_log.add(record, self.hub.config.options.log_format)

@@ -3,7 +3,7 @@
 import trio
 
 from tailrace import tokens
-from tailrace.exchange import recording
+from tailrace.exchange import budgeting, metering, recording
 from tailrace.exchange.cursor import CursorLeg
 from tailrace.exchange.job import Batch, Job
 from tailrace.exchange.leg import Leg
@@ -12,11 +12,14 @@ from tailrace.exchange.retries import Retries, Step
 from tailrace.exchange.translated import SourceLeg, WireLeg
 from tailrace.routing.router import Target
 from tailrace.services.messages import Admit, Limits, Outcome, Plan, Release
+from tailrace.spend import refusals
 from tailrace_streams.events import Failure, Finish
 from tailrace_streams.faults import Fault, TailraceError
 
 _MAX_STREAKS = 1024
 _BYTES_PER_TOKEN = 4
+_WEIGHTS: dict[str | None, int] = {"missing_api_key": 0, refusals.UNPRICED: 1, refusals.EXCEEDED: 1}
+"""The latest fault stands, but that a fallback could not be tried must not hide why it was needed."""
 
 
 class Attempts:
@@ -26,6 +29,7 @@ class Attempts:
         self._retries = Retries(job.options)
         self._conversation = ""
         self._leg: Leg | None = None
+        self._budgeted = budgeting.applies(job)
 
     async def run(self, listed: tuple[Target, ...]) -> None:
         """Returns when a reply, or the failure that stands, is on the bus."""
@@ -40,7 +44,7 @@ class Attempts:
                     streaks.pop(target.provider, None)
                     return
                 leg, fault, step = outcome
-                if failure is None or fault.code != "missing_api_key":
+                if failure is None or _WEIGHTS.get(fault.code, 3) > _WEIGHTS.get(failure[1].code, 2):
                     failure = leg, fault
                 if step == "stop":
                     waits.clear()
@@ -79,10 +83,11 @@ class Attempts:
             try:
                 target.check_key()
                 leg.target = await tokens.with_current_token(self._job.runtime, self._job.setup, target)
+                reservation = budgeting.Reservation(leg) if self._budgeted else None
                 await leg.prepare()
-                await self._send(leg)
+                await self._send(leg, reservation)
             except TailraceError as error:
-                fault = error.fault
+                fault = leg.target.redact_fault(error.fault)
             else:
                 self._tell_health(target, healthy=True)
                 return None
@@ -93,8 +98,8 @@ class Attempts:
                 fault.message,
             )
             self._job.record.rate_limited |= fault.kind == "rate_limit"
-            if fault.code == "queue_full":
-                return leg, fault, "elsewhere"
+            if fault.code == "queue_full" or (attempt.status_code is None and fault.code in refusals.CODES):
+                return leg, fault, "stop" if self._job.delivered else "elsewhere"  # our refusal, not the provider's
             if (step := self._retries.after(leg, fault)) != "again":
                 if step != "stop" or self._job.delivered:
                     self._tell_health(target, healthy=False)
@@ -109,13 +114,15 @@ class Attempts:
         speaks_alike = target.source is None and target.wire in (None, job.wire)
         job.passing = not (job.front or job.given) or (speaks_alike and not needs_ir)
         if job.passing:
-            return PassthroughLeg(job, target, rethinks=rethinks)
+            asks = self._budgeted and budgeting.lacks_usage(job, target)
+            return (budgeting.QuietUsageLeg if asks else PassthroughLeg)(job, target, rethinks=rethinks)
         kind = SourceLeg if target.source else CursorLeg if target.wire == "cursor" else WireLeg
         return kind(job, target, rethinks=rethinks)
 
-    async def _send(self, leg: Leg) -> None:
+    async def _send(self, leg: Leg, reservation: budgeting.Reservation | None) -> None:
         job, services = self._job, self._job.runtime.services
         admit = self._admission(leg.target)
+        ending: metering.Ending = "cancelled"
         try:
             if admit:
                 began = trio.current_time()
@@ -123,12 +130,23 @@ class Attempts:
                     await services.call(admit)
                 finally:
                     job.record.queue_wait_ms += (trio.current_time() - began) * 1000
+            metering.note_variant(leg)
+            if reservation:  # only now, so that a request in a queue holds no money
+                await reservation.make()
             job.record.attempts.append(leg.attempt)
             try:
                 await leg.run()
+                ending = "done"
+            except TailraceError:
+                ending = "failed"
+                raise
             finally:
                 self._note(leg)
+                if not reservation:
+                    metering.note_charge(leg, ending)
         finally:
+            if reservation:
+                reservation.settle(ending)
             if admit:
                 services.tell(Release(admit.ticket, _tokens_used(leg)))
 
@@ -138,11 +156,11 @@ class Attempts:
         configured = job.options.max_concurrent if settings.max_concurrent is None else settings.max_concurrent
         cap = job.steering.max_concurrency or configured
         requests, tokens_ = (rate if rate.count else None for rate in (settings.limit_requests, settings.limit_tokens))
-        if not (cap or settings.limit_concurrency or requests or tokens_ or target.provider in services.notice.limited):
+        if not (cap or settings.limit_concurrency or requests or tokens_ or target.lane in services.notice.limited):
             return None
         limits = Limits(settings.limit_concurrency, requests, tokens_)
         return Admit(
-            next(services.tickets), target.provider, target.key_hash, cap, limits, len(job.body) // _BYTES_PER_TOKEN
+            next(services.tickets), target.lane, target.key_hash, cap, limits, len(job.body) // _BYTES_PER_TOKEN
         )
 
     def _note(self, leg: Leg) -> None:

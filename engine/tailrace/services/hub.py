@@ -1,12 +1,13 @@
 """The owner of shared state. Each worker has a session with it; what a session holds goes when the session does."""
 
-import logging
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import trio
 
 from tailrace.config.load import Config
+from tailrace.config.structure import ConfigError
 from tailrace.records import Record
 from tailrace.services import messages
 from tailrace.services.admission import Admission
@@ -15,25 +16,51 @@ from tailrace.services.budgets import Budgets
 from tailrace.services.health import Health
 from tailrace.services.interface import Services
 from tailrace.services.messages import Call, Note, Notice
-from tailrace.services.stores import Stores
+from tailrace.services.stores import DATABASE_PATIENCE, Stores
+from tailrace.spend.accounts import Accounts
+from tailrace.storage import location
+from tailrace.storage.database import StorageError
+from tailrace.storage.shelves import Shelves
 
 R = TypeVar("R")
 
 _TIDY_INTERVAL = 60
-_log = logging.getLogger("tailrace")
 
 
 class Hub:
-    def __init__(self, nursery: trio.Nursery, config: Config, on_record: Callable[[Record], None]) -> None:
+    def __init__(
+        self, nursery: trio.Nursery, config: Config, on_record: Callable[[Record], None], *, embedded: bool = True
+    ) -> None:
+        """An `embedded` one has a database only if the config asks for one."""
         self.config = config
+        self.accounts = Accounts(config, on_record, may_defer=not embedded)
         self.budgets = Budgets()
         self.admission = Admission(nursery, self._announce)
         self.health = Health()
         self.stores = Stores()
         self.bridge = Bridge(nursery)
-        self._on_record = on_record
+        self._nursery = nursery
+        self._embedded = embedded
         self._sessions: set[Session] = set()
         nursery.start_soon(self._tidy)
+
+    async def open(self, config_path: Path | None = None) -> None:
+        """Open the database, before anyone joins. Raises ConfigError."""
+        options = self.config.options
+        if self._embedded and not location.is_named(options):
+            return
+        try:
+            await self._nursery.start(self.accounts.run, location.database_of(options, config_path))
+        except StorageError as error:
+            raise ConfigError(str(error)) from None
+        if location.holds_stores(options):
+            shelves = Shelves(location.database_of(options, config_path))
+            self.stores.share(shelves)
+            self._nursery.start_soon(shelves.run)
+
+    def configure(self, config: Config) -> None:
+        self.config = config
+        self.accounts.configure(config)
 
     def join(self, on_notice: Callable[[Notice], None] | None = None) -> "Session":
         session = Session(self, on_notice)
@@ -43,6 +70,7 @@ class Hub:
 
     def leave(self, session: "Session") -> None:
         self._sessions.discard(session)
+        self.accounts.forget(session)
         self.budgets.forget(session)
         self.admission.forget(session)
         self.bridge.forget(session)
@@ -61,7 +89,11 @@ class Hub:
             case messages.Get():
                 return await self.stores.get(message, options)
             case messages.Put():
-                self._put(message)
+                if written := self._put(message):
+                    with trio.move_on_after(DATABASE_PATIENCE):
+                        await written.wait()
+            case messages.Reserve():
+                return await self.accounts.reserve(session, message)
             case _:
                 return await self.bridge.answer(session, message)
         return None
@@ -69,7 +101,9 @@ class Hub:
     def note(self, session: "Session", message: Note) -> None:
         match message:
             case messages.Report():
-                self._record(message.record)
+                self.accounts.take(message.record)
+            case messages.Settle():
+                self.accounts.settle(session, message)
             case messages.Adjust():
                 self.budgets.adjust(session, message)
             case messages.Release():
@@ -81,18 +115,12 @@ class Hub:
             case messages.CloseRun():
                 self.bridge.close(session, message.ticket)
 
-    def _record(self, record: Record) -> None:
-        record.conclude()
-        try:
-            self._on_record(record)
-        except Exception:
-            _log.exception("the callback for records failed")
-
-    def _put(self, put: messages.Put) -> None:
+    def _put(self, put: messages.Put) -> trio.Event | None:
         known = self.stores.origins
-        self.stores.put(put, self.config.options)
+        written = self.stores.put(put, self.config.options)
         if self.stores.origins != known:
             self._announce()
+        return written
 
     def _announce(self) -> None:
         origins = self.stores.origins
@@ -103,7 +131,7 @@ class Hub:
     async def _tidy(self) -> None:
         while True:
             await trio.sleep(_TIDY_INTERVAL)
-            self.stores.evict(self.config.options)
+            await self.stores.evict(self.config.options)
 
 
 class Session(Services):

@@ -9,8 +9,10 @@ from attrs import Factory, define, field
 
 from tailrace.config.units import Rate
 from tailrace.records import Record
+from tailrace.spend.tariffs import Tariff
 from tailrace_bridge.prompt import Prompt
 from tailrace_bridge.target import Target as RunTarget
+from tailrace_streams.events import Usage
 
 R = TypeVar("R")
 
@@ -164,6 +166,32 @@ class CurrentToken(Call[str]):
 
     answer: ClassVar[Any] = str
     refresh: Refresh
+
+
+@define
+class Reserve(Call[Tariff]):
+    """Sets aside the price of the `most` that an attempt can use. The sender picks the ticket, as for Admit."""
+
+    answer: ClassVar[Any] = Tariff
+    ticket: int
+    client_key: str | None
+    client: str
+    provider: str
+    model: str | None
+    service_tier: str | None
+    speed: str | None
+    most: Usage
+
+
+@define
+class Settle(Note):
+    """With no usage, the reservation is released."""
+
+    ticket: int
+    usage: Usage | None = None
+    cost: int = 0
+    """Nanodollars."""
+    estimated: bool = False
 
 
 @define

@@ -1,13 +1,22 @@
 """Bounded, expiring stores for responses and for reasoning state."""
 
+import math
 from collections import OrderedDict
+from contextlib import suppress
 
 import trio
 
 from tailrace.config.schema import Options
 from tailrace.services.messages import Get, Put, Space
+from tailrace.storage.database import StorageError
+from tailrace.storage.shelves import Shelves
+from tailrace_streams.faults import busy
 
 MAX_ORIGINS = 256
+DATABASE_PATIENCE = 2
+"""Seconds that a request waits for the database to read or write reasoning state."""
+
+_POLL = 0.03
 _ENTRY_OVERHEAD = 256
 
 
@@ -41,33 +50,64 @@ class _Shelf:
 
 
 class Stores:
+    """In memory, and with `shelves` in the database too, where other nodes and later runs can find them."""
+
     def __init__(self) -> None:
         self.origins: set[str] | None = set()
-        """Those that have left reasoning state here, or None if they are too many to list."""
-        self._shelves: dict[Space, _Shelf] = {"response": _Shelf(), "reasoning": _Shelf()}
+        """Those that have left reasoning state here, or None if they are too many to list, or not all ours."""
+        self._memory: dict[Space, _Shelf] = {"response": _Shelf(), "reasoning": _Shelf()}
+        self._shelves: Shelves | None = None
         self._arrival = trio.Event()
 
-    def put(self, put: Put, options: Options) -> None:
-        self._shelves[put.space].put(put.key, put.value, *_bounds(put.space, options))
+    def share(self, shelves: Shelves) -> None:
+        self._shelves, self.origins = shelves, None
+
+    def put(self, put: Put, options: Options) -> trio.Event | None:
+        """If it goes to the database, the event is set once that has been tried."""
+        limit, ttl = _bounds(put.space, options)
+        self._memory[put.space].put(put.key, put.value, limit, ttl)
         if put.origin and self.origins is not None:
             self.origins = self.origins | {put.origin} if len(self.origins) < MAX_ORIGINS else None
         self._arrival.set()
         self._arrival = trio.Event()
+        return (
+            self._shelves.put(put.space, put.key, put.value, ttl) if self._shelves and len(put.value) < limit else None
+        )
 
     async def get(self, get: Get, options: Options) -> dict[str, bytes]:
-        shelf = self._shelves[get.space]
-        with trio.move_on_after(get.patience):
-            while any(shelf.get(key) is None for key in get.keys):
-                await self._arrival.wait()
-        found = {key: value for key in get.keys if (value := shelf.get(key)) is not None}
+        memory, deadline = self._memory[get.space], trio.current_time() + get.patience
+        found: dict[str, bytes] = {}
+        while True:
+            arrival = self._arrival
+            found |= {key: value for key in get.keys if (value := memory.get(key)) is not None}
+            if self._shelves and (missing := [key for key in get.keys if key not in found]):
+                found |= await _fetch(self._shelves, get.space, missing)
+            if all(key in found for key in get.keys) or trio.current_time() >= deadline:
+                break
+            with trio.move_on_at(deadline):
+                await (trio.sleep(_POLL) if self._shelves else arrival.wait())
         if get.space == "reasoning":  # a conversation that goes on needs all of its state, however old
+            limit, ttl = _bounds(get.space, options)
             for key, value in found.items():
-                shelf.put(key, value, *_bounds(get.space, options))
+                memory.put(key, value, limit, ttl)
+            if self._shelves and found:
+                self._shelves.renew(get.space, found, ttl)
         return found
 
-    def evict(self, options: Options) -> None:
-        for space, shelf in self._shelves.items():
-            shelf.evict(_bounds(space, options)[0])
+    async def evict(self, options: Options) -> None:
+        for space, memory in self._memory.items():
+            memory.evict(limit := _bounds(space, options)[0])
+            if self._shelves:
+                await self._shelves.evict(space, limit)
+
+
+async def _fetch(shelves: Shelves, space: Space, keys: list[str]) -> dict[str, bytes]:
+    """A request can do without reasoning state. A response that may exist must not be reported as unknown."""
+    with suppress(StorageError), trio.move_on_after(DATABASE_PATIENCE if space == "reasoning" else math.inf):
+        return await shelves.get(space, keys)
+    if space == "response":
+        raise busy("tailrace cannot reach the database that holds its stored responses")
+    return {}
 
 
 def _bounds(space: Space, options: Options) -> tuple[int, float]:

@@ -1,0 +1,168 @@
+"""`tailrace usage`."""
+
+import csv
+import io
+import time
+from contextlib import closing
+from datetime import date, datetime
+from decimal import Decimal
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import click
+
+from tailrace.cli.configs import config_errors, config_option
+from tailrace.spend.money import dollars, to_usd
+
+if TYPE_CHECKING:
+    from tailrace.spend.ledger import Tally
+    from tailrace.spend.reservations import Standing
+
+Row: TypeAlias = dict[str, Any]
+
+GROUPS = ("day", "client", "provider", "model")
+DEFAULT_DAYS = 30
+
+_DAY = click.DateTime(["%Y-%m-%d"])
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+@click.command("usage")
+@click.option(
+    "--by", type=click.Choice(GROUPS), multiple=True, default=["day"], help="A row for each. Repeat to combine."
+)
+@click.option("--since", type=_DAY, metavar="YYYY-MM-DD", help=f"The first day, UTC.  [default: {DEFAULT_DAYS} days]")
+@click.option("--until", type=_DAY, metavar="YYYY-MM-DD", help="The last day, UTC.  [default: today]")
+@click.option("--format", "form", type=click.Choice(["table", "json", "csv"]), default="table", show_default=True)
+@config_option
+def command(
+    by: tuple[str, ...], since: datetime | None, until: datetime | None, form: str, config_path: Path | None
+) -> None:
+    """Show what was used and spent, and what is left of each budget.
+
+    \b
+    Example:
+      tailrace usage --by client --by model --since 2026-01-01 --format csv
+    """
+    from attrs import astuple
+
+    from tailrace.records import encode_json
+    from tailrace.spend.ledger import Tally, day_of
+
+    today = day_of(time.time())
+    last = until.date() if until else date.fromisoformat(today)
+    first = since.date() if since else date.fromordinal(max(last.toordinal() - DEFAULT_DAYS + 1, 1))
+    if first > last:
+        raise click.UsageError(f"--since {first} is after the last day, {last}")
+    by = tuple(dict.fromkeys(by))
+    tallies, standings = _read(config_path, by, str(first), str(last), today)
+    rows = [dict(zip(by, names, strict=True)) | _figures(tally) for names, tally in tallies]
+    total = _figures(Tally(*map(sum, zip(*(astuple(tally) for _, tally in tallies), strict=True))))
+    budgets = [_budget(standing) for standing in standings]
+    if form == "json":
+        click.echo(encode_json({"since": first, "until": last, "rows": rows, "total": total, "budgets": budgets}))
+    elif form == "csv":
+        click.echo(_csv([*by, *total], rows).encode(), nl=False)
+    else:
+        _print_tables(f"{first} to {last} (UTC)", by, rows, total, budgets)
+
+
+def _read(
+    path: Path | None, by: tuple[str, ...], first: str, last: str, today: str
+) -> "tuple[list[tuple[tuple[str, ...], Tally]], list[Standing]]":
+    from tailrace.config import load
+    from tailrace.spend import report
+    from tailrace.storage import location
+    from tailrace.storage.database import StorageError
+
+    with config_errors(path):
+        options = load.parse_options(load.read_text(path) if path else "")
+    try:
+        with closing(location.database_of(options, path)) as database:
+            if not database.exists():
+                click.echo(f"There is no ledger at {database.name} yet.", err=True)
+                return [], report.standings(None, options, today)
+            with database.transaction(exclusive=False):
+                return report.tallies(database, by, first, last), report.standings(database, options, today)
+    except StorageError as error:
+        raise click.ClickException(str(error)) from None
+
+
+def _figures(tally: "Tally") -> Row:
+    return {
+        "requests": tally.requests,
+        "input_tokens": tally.input,
+        "output_tokens": tally.output,
+        "cache_read_tokens": tally.cache_read,
+        "cache_write_tokens": tally.cache_write,
+        "cache_hit_rate": round(tally.cache_read / tally.input, 4) if tally.input else None,
+        "cost_usd": None if tally.unpriced and not tally.cost else to_usd(tally.cost),
+        "estimated_usd": to_usd(tally.estimated),
+        "unpriced_attempts": tally.unpriced,
+    }
+
+
+def _budget(standing: "Standing") -> Row:
+    return {
+        "client": standing.account or None,
+        "per": standing.budget.per,
+        "limit_usd": standing.budget.usd,
+        "spent_usd": to_usd(standing.spent),
+        "reserved_usd": to_usd(standing.reserved),
+        "left_usd": to_usd(max(standing.limit - standing.spent - standing.reserved, 0)),
+    }
+
+
+def _csv(columns: list[str], rows: list[Row]) -> str:
+    def cell(value: object) -> object:
+        if isinstance(value, str):  # a client chose it, and a spreadsheet would run a formula
+            return "'" * value.lstrip().startswith(_FORMULA_STARTS) + _visible(value)
+        return f"{value:f}" if isinstance(value, Decimal) else value
+
+    text = io.StringIO()
+    csv.writer(text).writerows([columns, *(map(cell, row.values()) for row in rows)])
+    return text.getvalue()
+
+
+def _print_tables(span: str, by: tuple[str, ...], rows: list[Row], total: Row, budgets: list[Row]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    def table(names: tuple[str, ...], figures: tuple[str, ...]) -> Table:
+        columns = [Column(name, overflow="fold") for name in names]
+        columns += [Column(name, justify="right", no_wrap=True) for name in figures]
+        return Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = 10_000
+    console.print(f"Usage from {span}" if rows else f"No usage from {span}")
+    if rows:
+        usage = table(by, ("requests", "input", "output", "cache hits", "cost"))
+        for row in rows:
+            usage.add_row(*(_visible(row[name]) or "-" for name in by), *_cells(row))
+        usage.add_row("total", *[""] * (len(by) - 1), *_cells(total), style="bold")
+        console.print("", usage)
+    if total["estimated_usd"]:
+        console.print(f"\n~ {dollars(total['estimated_usd'])} of the total is estimated.")
+    if budgets:
+        limits = table(("budget", "per"), ("limit", "spent", "reserved", "left"))
+        for budget in budgets:
+            amounts = (dollars(amount) for amount in budget.values() if isinstance(amount, Decimal))
+            limits.add_row(budget["client"] or "(overall)", budget["per"], *amounts)
+        console.print("", limits)
+
+
+def _cells(row: Row) -> list[str]:
+    known = [] if row["cost_usd"] is None else ["~" * bool(row["estimated_usd"]) + dollars(row["cost_usd"])]
+    return [
+        *(f"{row[name]:,}" for name in ("requests", "input_tokens", "output_tokens")),
+        "-" if row["cache_hit_rate"] is None else f"{row['cache_hit_rate']:.0%}",
+        " + ".join(known + ["unknown"] * bool(row["unpriced_attempts"])),
+    ]
+
+
+def _visible(text: str) -> str:
+    """No control character reaches a terminal or a cell."""
+    return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)

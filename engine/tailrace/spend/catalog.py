@@ -1,0 +1,64 @@
+"""List prices, from the data that the genai-prices package ships. Its updater is never started."""
+
+import re
+from collections.abc import Sequence
+from datetime import datetime
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any
+
+from tailrace.spend.tariffs import FREE, Rates, Tariff
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelPrice, Provider
+
+# Whoever serves a closed model buys it from its maker. Open weights cost whatever their host asks, or nothing.
+_CLOSED_MODELS = re.compile(r"(?P<anthropic>claude-)|(?P<openai>gpt-(?!oss)|o\d)|(?P<google>gemini-)", re.IGNORECASE)
+_CLASSES = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok")
+
+_providers: "list[Provider]" = []
+
+
+class NotLoadedError(Exception):
+    """Call `load`, and ask again."""
+
+
+def load() -> None:
+    """It takes about a quarter of a second, so it waits until a price is needed."""
+    from genai_prices.data import providers
+
+    _providers[:] = providers
+
+
+def find(urls: Sequence[str], model: str, variant: dict[str, str], when: datetime) -> Tariff | None:
+    """The price at the first of these addresses that has one, or else at the model's maker."""
+    urls = [url for url in urls if url.startswith("https://")]
+    maker = closed.lastgroup if (closed := _CLOSED_MODELS.match(model)) else None
+    if not (urls or maker):
+        return None
+    if not _providers:
+        raise NotLoadedError
+    sellers = [provider for url in urls for provider in _providers if re.match(provider.api_pattern, url)]
+    for provider in [*sellers, *(provider for provider in _providers if provider.id == maker)]:
+        if listed := provider.find_model(model, all_providers=_providers):
+            return _tariff(listed.get_prices(when, variant))
+    return None
+
+
+def _tariff(listed: "ModelPrice") -> Tariff | None:
+    prices = {name: price for name, price in vars(listed).items() if price is not None}
+    if not prices:
+        return FREE
+    if "input_mtok" not in prices:  # sold by the page or by the hour
+        return None
+    prices.setdefault("output_mtok", Decimal(0))
+    starts = {tier.start for name in _CLASSES for tier in getattr(prices.get(name), "tiers", ())}
+    tiers = [
+        Rates.per_million(above, *(_at(prices.get(name), above) for name in _CLASSES)) for above in sorted({0, *starts})
+    ]
+    return Tariff(tuple(tiers), int(_at(prices.get("requests_kcount", 0), 0) * 10**9))
+
+
+def _at(price: Any, above: int) -> Any:
+    if not hasattr(price, "tiers"):
+        return price
+    return next((tier.price for tier in reversed(price.tiers) if tier.start <= above), price.base)

@@ -1,0 +1,133 @@
+"""Writing records in batches, and posting to the ledger what no reservation has paid for."""
+
+import itertools
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Callable
+
+import trio
+
+from tailrace.config.schema import Options
+from tailrace.records import Record, encode_json
+from tailrace.spend import ledger
+from tailrace.spend.ledger import Line, Tally
+from tailrace.spend.money import to_nanos
+from tailrace.storage.database import Database, StorageError
+from tailrace.storage.outage import Outage
+
+BATCH_DELAY = 0.5
+MAX_BACKLOG_BYTES = 32 << 20
+
+_PRUNE_EVERY = 60
+_PRUNE_AT_ONCE = 2000
+_REMEMBER_POSTINGS = 30 * 86400
+_log = logging.getLogger("tailrace")
+
+
+class Journal:
+    """Records that cannot be written are lost, and counted. Their spend is kept until it can be posted."""
+
+    def __init__(self, database: Database, options: Callable[[], Options]) -> None:
+        self.lost = 0
+        self._database = database
+        self._options = options
+        self._rows: list[tuple[str, float, str]] = []
+        self._backlog_bytes = 0
+        self._entries: defaultdict[Line, Tally] = defaultdict(Tally)
+        self._posting: tuple[int, dict[Line, Tally]] | None = None
+        """Numbered, and sent unchanged until it is known to have arrived, so that it is counted once."""
+        self._numbers = itertools.count(1)
+        self._due = trio.Event()
+        self._outage = Outage("records")
+
+    def add(self, record: Record) -> None:
+        key, label = record.client_key, record.client
+        self._entries[ledger.line_of(record.start, key, label, record.provider, record.model)].requests += 1
+        for attempt in record.attempts:
+            usage = attempt.estimated_usage or attempt.usage
+            if not attempt.budgeted and (usage or attempt.cost is None):
+                tally = self._entries[ledger.line_of(attempt.start, key, label, attempt.provider, attempt.model)]
+                cost = None if attempt.cost is None else to_nanos(attempt.cost)
+                tally.add(usage, cost, estimated=attempt.estimated_usage is not None)
+        self._due.set()
+        if not self._options().max_records:
+            return
+        if self._backlog_bytes > MAX_BACKLOG_BYTES:
+            self._lose(1, StorageError("the database is not keeping up"))
+            return
+        text = encode_json(record).decode()
+        self._rows.append((record.id, record.start, text))
+        self._backlog_bytes += len(text)
+
+    async def run(self) -> None:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._prune)
+            while True:
+                await self._due.wait()
+                await trio.sleep(BATCH_DELAY)
+                await self._write()
+
+    async def finish(self) -> None:
+        """After `run` has been cancelled."""
+        while self._due.is_set() and await self._write():
+            pass
+        if self.lost or self._posting:
+            spend = "; their spend is not in the ledger" if self._posting else ""
+            _log.error("%d records lost since the start%s", self.lost, spend)
+
+    async def _write(self) -> bool:
+        rows, self._rows, self._backlog_bytes, self._due = self._rows, [], 0, trio.Event()
+        if self._posting is None:
+            self._posting, self._entries = (next(self._numbers), self._entries), defaultdict(Tally)
+        database, (number, entries) = self._database, self._posting
+
+        def work() -> None:
+            database.run_many("INSERT INTO records VALUES (?, ?, ?) ON CONFLICT DO NOTHING", rows)
+            if not database.run("SELECT 1 FROM postings WHERE node = ? AND number >= ?", database.node, number):
+                ledger.post(database, entries)
+                database.run("DELETE FROM postings WHERE node = ?", database.node)
+                database.run("INSERT INTO postings VALUES (?, ?, ?)", database.node, number, time.time())
+
+        try:
+            await database.transact(work)
+        except StorageError as error:
+            self._lose(len(rows), error)
+            self._due.set()
+            return False
+        self._posting = None
+        if self._entries:
+            self._due.set()
+        self._outage.ended(f"; {self.lost} lost since the start")
+        return True
+
+    def _lose(self, count: int, error: StorageError) -> None:
+        self.lost += count
+        self._outage.failed(error, f"{self.lost} lost since the start")
+
+    async def _prune(self) -> None:
+        """A few at a time, so that reservations can get between."""
+        database = self._database
+
+        def cutoff() -> float:
+            options, now = self._options(), time.time()
+            database.run("DELETE FROM postings WHERE at < ?", now - _REMEMBER_POSTINGS)
+            surplus = database.run(
+                "SELECT start FROM records ORDER BY start DESC LIMIT 1 OFFSET ?", options.max_records
+            )
+            return float(max(now - options.record_retention, surplus[0][0] if surplus else 0))
+
+        def delete_some() -> bool:
+            oldest = "SELECT id FROM records WHERE start <= ? LIMIT ?"
+            database.run(f"DELETE FROM records WHERE id IN ({oldest})", until, _PRUNE_AT_ONCE)
+            return bool(database.run(oldest, until, 1))
+
+        while True:
+            await trio.lowlevel.checkpoint()
+            try:
+                until = await database.transact(cutoff)
+                while await database.transact(delete_some):
+                    await trio.sleep(0.01)
+            except StorageError as error:
+                self._lose(0, error)
+            await trio.sleep(_PRUNE_EVERY)

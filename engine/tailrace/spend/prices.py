@@ -1,0 +1,51 @@
+"""Which tariff applies: the config's, or else the list price."""
+
+import functools
+from datetime import UTC, datetime
+from fnmatch import fnmatchcase
+
+from tailrace.config.load import DEMO, Config
+from tailrace.config.providers import presets
+from tailrace.config.schema import Price, TokenPrices
+from tailrace.spend import catalog
+from tailrace.spend.tariffs import FREE, Rates, Tariff
+
+_CACHED = 1024
+_SLOT = 900
+"""Seconds. List prices change with the date, and some with the time of day, but only on the quarter hour."""
+
+
+class PriceList:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._cached = functools.lru_cache(_CACHED)(self._find)
+
+    def tariff(
+        self, provider: str, model: str | None, service_tier: str | None, speed: str | None, when: float
+    ) -> Tariff | None:
+        """Raises catalog.NotLoadedError."""
+        return self._cached(provider, model, service_tier, speed, int(when // _SLOT)) if model else None
+
+    def _find(self, provider: str, model: str, service_tier: str | None, speed: str | None, slot: int) -> Tariff | None:
+        prices, name = self._config.options.prices, f"{provider}/{model}"
+        if price := prices.get(name) or next((prices[glob] for glob in prices if fnmatchcase(name, glob)), None):
+            return _configured(price)
+        if provider == DEMO:
+            return FREE
+        known = [table[provider].settings(model) for table in (self._config.providers, presets()) if provider in table]
+        if any(settings.wire == "cursor" for settings in known):  # a subscription has no price per token
+            return None
+        urls = [settings.base_url for settings in known if settings.base_url]
+        if not urls and "." in provider and ":" not in provider:  # one that a header chose is named after its host
+            urls = [f"https://{provider}"]
+        variant = {key: value for key, value in (("service_tier", service_tier), ("speed", speed)) if value}
+        return catalog.find(urls, model, variant, datetime.fromtimestamp(slot * _SLOT, UTC))
+
+
+def _configured(price: Price) -> Tariff:
+    long = price.long_context
+    return Tariff((_rates(0, price), _rates(long.above, long)) if long else (_rates(0, price),))
+
+
+def _rates(above: int, of: TokenPrices) -> Rates:
+    return Rates.per_million(above, of.input, of.output, of.cache_read, of.cache_write, of.cache_write_1h)

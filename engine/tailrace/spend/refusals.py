@@ -1,0 +1,43 @@
+"""Why a request under a budget is not sent."""
+
+from tailrace.spend.money import dollars, to_usd
+from tailrace.spend.reservations import Standing
+from tailrace_streams.faults import Fault, TailraceError, echo
+
+EXCEEDED = "budget_exceeded"
+RESERVED = "budget_reserved"
+UNPRICED = "budget_unpriced"
+NO_LEDGER = "ledger_unavailable"
+CODES = (EXCEEDED, RESERVED, UNPRICED, NO_LEDGER)
+
+_PERIODS = {"day": "per day (UTC)", "month": "per month (UTC)", "total": "in total"}
+
+
+def no_room(standing: Standing, amount: int, output: int) -> TailraceError:
+    limit, spent, wanted = (dollars(to_usd(nanos)) for nanos in (standing.limit, standing.spent, amount))
+    whose = f"the budget of the client {standing.account}" if standing.account else "the overall budget"
+    figures = f"{whose} is {limit} {_PERIODS[standing.budget.per]}, of which {spent} is spent"
+    if standing.spent + amount > standing.limit:
+        message = f"{figures}; with its cap of {output} output tokens, this request could cost {wanted}"
+        return TailraceError(Fault(402, "quota", message, "insufficient_quota", EXCEEDED))
+    message = f"{figures}; this request could cost {wanted}, and the rest is reserved for requests that are running"
+    return TailraceError(Fault(429, "rate_limit", message, "rate_limit_error", RESERVED, retry_after=1))
+
+
+def unpriced(provider: str, model: str | None) -> TailraceError:
+    name = echo(f"{provider}/{model}") if model else "a request that names no model"
+    return _unbounded(f"there is no price for {name}", "add one under [prices] in tailrace's config")
+
+
+def uncapped(path: str) -> TailraceError:
+    return _unbounded(f"tailrace cannot tell what a request to {echo(path)} may cost", "set max_tokens in it")
+
+
+def no_ledger() -> TailraceError:
+    message = "a budget applies, and tailrace cannot reach its ledger; its log has the cause"
+    return TailraceError(Fault(503, "proxy", message, "api_error", NO_LEDGER, retry_after=1))
+
+
+def _unbounded(problem: str, remedy: str) -> TailraceError:
+    message = f"a budget applies, and {problem}; {remedy}"
+    return TailraceError(Fault(400, "client_error", message, "invalid_request_error", UNPRICED))

@@ -1,0 +1,132 @@
+"""Money set aside for attempts under way. Every function here needs a transaction; those that write, an exclusive one.
+
+A reservation belongs to the day on which it was made, and so does what it is settled for.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from attrs import define, field, frozen
+
+from tailrace.config.schema import Budget, Options
+from tailrace.spend import ledger
+from tailrace.spend.ledger import OVERALL, Line, Tally
+from tailrace.spend.money import to_nanos
+from tailrace.storage.database import Database
+from tailrace_streams.events import Usage
+
+_LINE = ", ".join(Line._fields)
+
+
+@frozen
+class Wanted:
+    number: int
+    line: Line
+    amount: int
+    budgets: Mapping[str, Budget]
+
+
+class Settlement(NamedTuple):
+    usage: Usage | None
+    cost: int
+    estimated: bool
+
+
+@define
+class Standing:
+    """One budget, in one period."""
+
+    account: str
+    budget: Budget
+    spent: int = 0
+    reserved: int = 0
+    limit: int = field(init=False)
+
+    @limit.default
+    def _in_nanos(self) -> int:
+        return to_nanos(self.budget.usd)
+
+
+def budgets_of(options: Options, client_keys: Collection[str | None]) -> dict[str, Budget]:
+    """By account: those of these keys, and the overall one."""
+    found = {name: options.clients[name].budget for name in client_keys if name and name in options.clients}
+    return {account: budget for account, budget in {**found, OVERALL: options.budget}.items() if budget}
+
+
+def standing(database: Database, account: str, budget: Budget, day: str) -> Standing:
+    period = ledger.periods_of(day)[budget.per]
+    held = database.run("SELECT day, client_key, SUM(amount) FROM reservations WHERE charged = 0 GROUP BY 1, 2")
+    reserved = sum(
+        int(amount)
+        for made, client_key, amount in held
+        if account in (OVERALL, client_key) and ledger.periods_of(made)[budget.per] == period
+    )
+    return Standing(account, budget, ledger.spent(database, account, period), reserved)
+
+
+def reserve(database: Database, wanted: Sequence[Wanted]) -> dict[int, Standing]:
+    """Grant what fits, in order. Returns, for each of the others, the budget that is in its way."""
+    standings: dict[tuple[str, Budget, str], Standing] = {}
+    for want in wanted:
+        for account, budget in want.budgets.items():
+            if (key := (account, budget, want.line.day)) not in standings:
+                standings[key] = standing(database, *key)
+    refused, granted = {}, []
+    for want in wanted:
+        own = [standings[account, budget, want.line.day] for account, budget in want.budgets.items()]
+        short = [each for each in own if want.amount and each.spent + each.reserved + want.amount > each.limit]
+        if short:
+            refused[want.number] = min(short, key=lambda each: each.limit - each.spent)
+            continue
+        granted.append((database.node, want.number, want.amount, *want.line))
+        # A batch can straddle midnight or a reload, and so hold one budget under two keys.
+        for (account, budget, day), each in standings.items():
+            same_period = ledger.periods_of(day)[budget.per] == ledger.periods_of(want.line.day)[budget.per]
+            if same_period and account in (OVERALL, want.line.client_key):
+                each.reserved += want.amount
+    if granted:
+        database.claim()
+        database.run_many("INSERT INTO reservations VALUES (?, ?, ?, 0, ?, ?, ?, ?, ?)", granted)
+    return refused
+
+
+def settle(database: Database, still_open: Collection[int], settlements: Mapping[int, Settlement]) -> None:
+    """Close all of this node's reservations but those `still_open`. One that has no settlement is released.
+
+    Doing this twice does no harm, so it mends whatever a transaction of unknown outcome left.
+    """
+    entries: defaultdict[Line, Tally] = defaultdict(Tally)
+    closed = []
+    query = f"SELECT number, amount, charged, {_LINE} FROM reservations WHERE node = ?"
+    for number, amount, charged, *line in database.run(query, database.node):
+        if number in still_open:
+            continue
+        closed.append((database.node, number))
+        if charged:  # we were out of touch, and another node took us for dead
+            entries[Line(*line)].add(None, -amount, estimated=True)
+        if settlement := settlements.get(number):
+            entries[Line(*line)].add(settlement.usage, settlement.cost, estimated=settlement.estimated)
+    database.run_many("DELETE FROM reservations WHERE node = ? AND number = ?", closed)
+    ledger.post(database, entries)
+
+
+def recover(database: Database) -> int:
+    """Charge in full what nodes that have gone left behind, and return the sum.
+
+    The rows stay, marked, in case their node was only cut off and comes back to settle them.
+    """
+    holders = database.run("SELECT DISTINCT node FROM reservations WHERE charged = 0 AND node <> ?", database.node)
+    entries: defaultdict[Line, Tally] = defaultdict(Tally)
+    for node in database.departed({node for (node,) in holders}):
+        for amount, *line in database.run(
+            f"SELECT amount, {_LINE} FROM reservations WHERE charged = 0 AND node = ?", node
+        ):
+            entries[Line(*line)].add(None, amount, estimated=True)
+        database.run("UPDATE reservations SET charged = 1 WHERE node = ?", node)
+    ledger.post(database, entries)
+    return sum(tally.cost for tally in entries.values())
+
+
+def forget_charged(database: Database, before: str) -> None:
+    database.run("DELETE FROM reservations WHERE charged = 1 AND day < ?", before)

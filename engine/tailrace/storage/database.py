@@ -1,0 +1,140 @@
+"""One connection to a database. It is opened on demand, and again after any failure."""
+
+import secrets
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+import trio
+
+from tailrace.storage import schema
+
+T = TypeVar("T")
+
+LOCK_TIMEOUT = 5
+TIMEOUT = 10
+"""Seconds for a whole transaction, and for the wait for its turn."""
+
+
+class StorageError(Exception):
+    """One line for the user. A transaction that ends in this may or may not have been committed."""
+
+
+class UnusableError(StorageError):
+    """Waiting will not mend it."""
+
+
+class Database:
+    """Statements mark parameters with `?`. Subclasses supply the driver and the locks."""
+
+    def __init__(self, name: str, errors: tuple[type[Exception], ...]) -> None:
+        self.name = name
+        self.node = secrets.randbits(62) + 1
+        """Who this is, among all that share the database. It is never used again."""
+        self._errors: tuple[type[Exception], ...] = (*errors, OSError)
+        self._connection: Any = None
+        self._turn = trio.CapacityLimiter(1)
+
+    async def transact(self, work: Callable[[], T], *, exclusive: bool = True, shield: bool = True) -> T:
+        """Run one transaction in a thread. With a `shield` it cannot be cancelled, so the caller hears how it went."""
+
+        def run() -> T:
+            with self.transaction(exclusive=exclusive):
+                return work()
+
+        with trio.move_on_after(TIMEOUT, shield=shield):
+            return await trio.to_thread.run_sync(run, limiter=self._turn, abandon_on_cancel=True)
+        raise StorageError(f"{self.name}: no answer in {TIMEOUT} s")
+
+    @contextmanager
+    def transaction(self, *, exclusive: bool = True) -> Iterator[None]:
+        """Exclusive ones run one at a time, across all nodes."""
+        try:
+            self._start(exclusive=exclusive)
+            yield
+            self.run("COMMIT")
+        except BaseException as error:
+            self._disconnect()
+            if isinstance(error, self._errors):
+                raise StorageError(f"{self.name}: {' '.join(str(error).split())}") from None
+            raise
+
+    def run(self, statement: str, *parameters: object) -> list[Any]:
+        cursor = self._connection.execute(self._spelled(statement), parameters)
+        return cursor.fetchall() if cursor.description else []
+
+    def run_many(self, statement: str, rows: Sequence[Sequence[object]]) -> None:
+        if rows:
+            self._connection.cursor().executemany(self._spelled(statement), rows)
+
+    def close(self) -> None:
+        if not self._turn.borrowed_tokens:  # or else a thread that timed out is still using it
+            self._disconnect()
+
+    def exists(self) -> bool:
+        """False if connecting would create it."""
+        return True
+
+    def claim(self) -> None:
+        """From now on, for as long as this process lives, other nodes find it alive. Needs an exclusive transaction."""
+        raise NotImplementedError
+
+    def departed(self, nodes: set[int]) -> set[int]:
+        """Those of these other nodes whose claim has lapsed. Needs an exclusive transaction."""
+        raise NotImplementedError
+
+    def _connect(self) -> Any:
+        """A connection in autocommit mode. This must leave an existing database as it is."""
+        raise NotImplementedError
+
+    def _prepare(self) -> None:
+        """Set up a connection to a database of a version that we know."""
+
+    def _begin(self, *, exclusive: bool) -> None:
+        raise NotImplementedError
+
+    def _has_table(self, name: str) -> bool:
+        raise NotImplementedError
+
+    def _spelled(self, statement: str) -> str:
+        return statement
+
+    def _start(self, *, exclusive: bool) -> None:
+        if self._connection:
+            try:
+                return self._begin(exclusive=exclusive)
+            except self._errors:
+                if not getattr(self._connection, "closed", False):
+                    raise
+        self._connection = self._connect()
+        outdated = self._version() < len(schema.MIGRATIONS)
+        self._prepare()
+        if outdated:
+            self._migrate()
+        return self._begin(exclusive=exclusive)
+
+    def _version(self) -> int:
+        rows = self.run("SELECT version FROM tailrace_schema") if self._has_table("tailrace_schema") else []
+        version: int = rows[0][0] if rows else 0
+        if version > (known := len(schema.MIGRATIONS)):
+            raise UnusableError(
+                f"{self.name}: it is from a newer tailrace (schema {version}; this one knows up to {known}); "
+                "upgrade tailrace, or use another database"
+            )
+        return version
+
+    def _migrate(self) -> None:
+        self._begin(exclusive=True)
+        self.run("CREATE TABLE IF NOT EXISTS tailrace_schema (version INTEGER NOT NULL)")
+        for migration in schema.MIGRATIONS[self._version() :]:  # another node may have been quicker
+            for statement in migration.split(";"):
+                self.run(statement)
+        self.run("DELETE FROM tailrace_schema")
+        self.run("INSERT INTO tailrace_schema VALUES (?)", len(schema.MIGRATIONS))
+        self.run("COMMIT")
+
+    def _disconnect(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            with suppress(*self._errors):
+                connection.close()

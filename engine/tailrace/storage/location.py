@@ -1,0 +1,52 @@
+"""Which database a config names."""
+
+import os
+from pathlib import Path
+
+from tailrace.config.schema import Options
+from tailrace.storage.database import Database, UnusableError
+
+
+def is_named(options: Options) -> bool:
+    """Whether the config asks for a database, or for something that needs one."""
+    return bool(options.data_dir or is_required(options))
+
+
+def is_required(options: Options) -> bool:
+    """Whether it would be wrong to start without one."""
+    budgets = [options.budget, *(client.budget for client in options.clients.values())]
+    return bool(options.database_url or options.database_url_env or options.persist_stores or any(budgets))
+
+
+def holds_stores(options: Options) -> bool:
+    """Prompts reach a disk only by a setting. Nodes that share PostgreSQL need each other's responses."""
+    shared = bool(options.database_url or options.database_url_env)
+    return shared if options.persist_stores is None else options.persist_stores
+
+
+def database_of(options: Options, config_path: Path | None) -> Database:
+    """Not yet connected. A relative `data_dir` lies beside the config, so that a budget holds wherever we start."""
+    if options.database_url or options.database_url_env:
+        return _postgres(options.database_url or os.environ.get(options.database_url_env or "", ""), options)
+    from tailrace.storage.sqlite import Sqlite
+
+    if options.data_dir:
+        beside = config_path.expanduser().absolute().parent if config_path else Path.cwd()
+        return Sqlite(beside / os.path.expanduser(options.data_dir))
+    import platformdirs
+
+    return Sqlite(platformdirs.user_data_path("tailrace"))
+
+
+def _postgres(url: str, options: Options) -> Database:
+    if not url.strip():
+        raise UnusableError(f"database_url_env: {options.database_url_env} is not set")
+    if not url.strip().startswith(("postgresql://", "postgres://")):
+        raise UnusableError("database_url: expected a URL such as postgresql://user@host/name")
+    try:
+        from tailrace.storage.postgres import Postgres
+    except ImportError:
+        raise UnusableError(
+            "database_url: PostgreSQL needs the postgres extra; in tailrace's folder, run: pip install '.[postgres]'"
+        ) from None
+    return Postgres(url.strip())

@@ -1,0 +1,68 @@
+"""The tables, in SQL that both databases read alike. Amounts are nanodollars, and days are UTC, as YYYY-MM-DD.
+
+A database's version is the number of migrations that it has had. Add new ones at the end, and never edit an old one.
+"""
+
+MIGRATIONS: list[str] = [
+    """
+    CREATE TABLE records (
+        id TEXT PRIMARY KEY,
+        start DOUBLE PRECISION NOT NULL,
+        record TEXT NOT NULL
+    );
+    CREATE INDEX records_by_start ON records (start);
+
+    CREATE TABLE ledger (
+        day TEXT NOT NULL,
+        client_key TEXT NOT NULL,
+        client TEXT NOT NULL,
+        provider TEXT NOT NULL,
+        model TEXT NOT NULL,
+        requests BIGINT NOT NULL,
+        input BIGINT NOT NULL,
+        output BIGINT NOT NULL,
+        cache_read BIGINT NOT NULL,
+        cache_write BIGINT NOT NULL,
+        cost BIGINT NOT NULL,
+        estimated BIGINT NOT NULL,
+        unpriced BIGINT NOT NULL,
+        PRIMARY KEY (day, client_key, client, provider, model)
+    );
+
+    CREATE TABLE balances (
+        client_key TEXT NOT NULL,
+        period TEXT NOT NULL,
+        spent BIGINT NOT NULL,
+        PRIMARY KEY (client_key, period)
+    );
+
+    CREATE TABLE reservations (
+        node BIGINT NOT NULL,
+        number BIGINT NOT NULL,
+        amount BIGINT NOT NULL,
+        charged INTEGER NOT NULL,
+        day TEXT NOT NULL,
+        client_key TEXT NOT NULL,
+        client TEXT NOT NULL,
+        provider TEXT NOT NULL,
+        model TEXT NOT NULL,
+        PRIMARY KEY (node, number)
+    );
+
+    CREATE TABLE postings (
+        node BIGINT PRIMARY KEY,
+        number BIGINT NOT NULL,
+        at DOUBLE PRECISION NOT NULL
+    );
+
+    CREATE TABLE stored (
+        space TEXT NOT NULL,
+        key TEXT NOT NULL,
+        expires DOUBLE PRECISION NOT NULL,
+        size BIGINT NOT NULL,
+        value BYTEA NOT NULL,
+        PRIMARY KEY (space, key)
+    );
+    CREATE INDEX stored_by_expiry ON stored (space, expires, size)
+    """,
+]
