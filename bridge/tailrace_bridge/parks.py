@@ -13,7 +13,7 @@ from tailrace_bridge.limits import Limits
 from tailrace_bridge.prompt import Prompt
 from tailrace_bridge.run import Run
 
-logger = logging.getLogger(__name__)
+logger = logging.getLogger("tailrace.bridge")
 
 
 @define

@@ -13,7 +13,7 @@ from tailrace_bridge.accounts import XAI_AUTH_BASE, XAI_CLIENT_ID, CallFailed, T
 from tailrace_bridge.target import endpoint
 from tailrace_streams import jsontext
 
-logger = logging.getLogger(__name__)
+logger = logging.getLogger("tailrace.bridge")
 
 MECHANISMS = ("x.ai", "cursor.sh")
 """Each is named after the domain that it serves."""

@@ -19,7 +19,7 @@ from tailrace_bridge.target import Target, endpoint
 from tailrace_bridge.wakeup import Wakeup
 from tailrace_streams.faults import Fault, TailraceError
 
-logger = logging.getLogger(__name__)
+logger = logging.getLogger("tailrace.bridge")
 
 _CLOSED = Fault(503, "canceled", "the Cursor run was closed", "api_error")
 _BUG = Fault(500, "proxy", "the Cursor bridge failed", "api_error")

@@ -6,16 +6,22 @@ from tailrace.routing.router import Target
 from tailrace.routing.steering import Steering
 from tailrace.runtime import Runtime, Setup
 from tailrace.services.messages import CurrentToken, HandBack, Refresh
+from tailrace_streams.faults import Fault, TailraceError
 
 
 async def with_current_token(runtime: Runtime, setup: Setup, target: Target) -> Target:
     """A configured provider's target, with its token renewed if need be."""
-    if not (
-        refresh_token := target.settings.refresh_token_env and setup.config.secret(target.settings.refresh_token_env)
-    ):
+    if not (variable := target.settings.refresh_token_env):
         return target
-    token = await runtime.services.call(CurrentToken(_refresh(target, refresh_token)))
-    return evolve(target, key=token or None)
+    if refresh_token := setup.config.secret(variable):
+        token = await runtime.services.call(CurrentToken(_refresh(target, refresh_token)))
+        advice = f"{variable} could not be exchanged for one; the log says why"
+    else:
+        token, advice = target.key or "", f"set {variable} and restart tailrace"
+    if not token:
+        message = f"the provider {target.provider} has no access token: {advice}"
+        raise TailraceError(Fault(401, "denied", message, "authentication_error", "missing_api_key"))
+    return evolve(target, key=token)
 
 
 async def renew_for_caller(

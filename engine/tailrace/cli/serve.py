@@ -1,5 +1,6 @@
 """`tailrace serve`."""
 
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -31,6 +32,7 @@ def command(listen: str | None, workers: int | None, config_path: Path | None) -
     Example:
       tailrace serve --listen 127.0.0.1:8080 --config tailrace.toml
     """
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # an early order to reload must not be fatal
     with launching(listen, workers, config_path) as launch:
         import trio
 
@@ -54,11 +56,15 @@ def launching(listen: str | None, workers: int | None, path: Path | None) -> Ite
             count = min(workers or config.options.workers or spawning.default_workers(), spawning.MAX_WORKERS)
             started += [spawning.spawn() for _ in range(count - 1)]
             yield supervisor.Launch(listener, started, config, text, path, stamp)
-        except* supervisor.StartError as errors:
-            error: BaseException = errors
+        except (supervisor.StartError, BaseExceptionGroup) as raised:
+            error: BaseException = raised
             while isinstance(error, BaseExceptionGroup):
                 error = error.exceptions[0]
-            raise click.ClickException(str(error)) from None
+            if isinstance(error, supervisor.StartError):
+                raise click.ClickException(str(error)) from None
+            if isinstance(error, KeyboardInterrupt):
+                raise click.Abort from None
+            raise
     finally:
         for spawned in started:
             spawned.process.kill()
@@ -74,6 +80,8 @@ async def _serve(launch: "Launch") -> None:
     async with trio.open_nursery() as signals:
         async with trio.open_nursery() as nursery:
             await nursery.start(supervisor.run)
+            for number in (signal.SIGINT, signal.SIGTERM):  # restored at the end, so a late signal spoils no exit
+                signal.signal(number, signal.SIG_IGN)
             await signals.start(supervisor.obey_signals)
             count = len(launch.workers)
             click.echo(f"tailrace is listening on {url} with {count} worker{'s' * (count > 1)}")

@@ -6,7 +6,7 @@ import socket
 import trio
 from attrs import define
 
-from tailrace.daemon.handoff import Dealer
+from tailrace.daemon.handoff import HUNG_AFTER, Dealer
 from tailrace.daemon.spawning import Spawned, spawn
 from tailrace.daemon.worker import LAST_WORDS
 from tailrace.services import rpc
@@ -16,8 +16,6 @@ from tailrace.services.messages import Configure, Drain, Note, Ready
 
 _RESPAWN_PAUSE = 1
 """For a worker that died young, so that a lasting fault does not become a busy loop."""
-_STUCK = 64
-"""A worker with this many unacknowledged connections is passed over."""
 _POLL = 0.01
 _log = logging.getLogger("tailrace")
 
@@ -55,7 +53,7 @@ class Crew:
     async def deal(self, connection: socket.socket) -> None:
         while not self._stopping:
             for member in self._ready:
-                if len(member.dealer.unacknowledged) < _STUCK and member.dealer.deal(connection):
+                if member.dealer.deal(connection):
                     self._ready.remove(member)
                     self._ready.append(member)
                     return
@@ -106,13 +104,16 @@ class Crew:
         member = _Member(rpc.Channel(spawned.rpc), Dealer(spawned.handoff))
         session = self._hub.join(member.channel.tell)
         self._members.append(member)
+        if self._stopping:
+            member.channel.tell(Drain(0))
         try:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(member.dealer.run)
+                nursery.start_soon(_kill_if_hung, spawned, member.dealer)
                 try:
                     await rpc.serve(member.channel, session, lambda note: self._hear(member, note))
                 except* ProtocolError as errors:
-                    _log.error("worker %d cannot be understood: %r", spawned.process.pid, errors.exceptions[0])
+                    _log.error("worker %d cannot be understood: %s", spawned.process.pid, errors.exceptions[0])
                 nursery.cancel_scope.cancel()
         finally:
             spawned.process.kill()
@@ -134,3 +135,10 @@ class Crew:
             member.pending -= 1
             if member not in self._ready:
                 self._ready.append(member)
+
+
+async def _kill_if_hung(spawned: Spawned, dealer: Dealer) -> None:
+    """It would hold its share of every limit for ever."""
+    await dealer.wait_until_hung()
+    _log.error("worker %d has taken no connection for %ds; killing it", spawned.process.pid, HUNG_AFTER)
+    spawned.process.kill()

@@ -5,12 +5,25 @@ and resets those that were waiting for a worker that dies. A worker acknowledges
 the supervisor keeps it open, and can deal it to another.
 """
 
+import errno
+import logging
+import math
 import socket
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
+import trio
 from trio.lowlevel import wait_readable
+
+BUSY_AFTER = 1
+"""A worker that has left a connection waiting for this many seconds is dealt no more."""
+HUNG_AFTER = 60
+MAX_UNACKNOWLEDGED = 64
+
+# Out of descriptors, Linux delivers the byte without its connection. macOS fails the call.
+_NO_ROOM = (errno.EMFILE, errno.ENFILE, errno.EMSGSIZE)
+_log = logging.getLogger("tailrace")
 
 
 class Dealer:
@@ -19,21 +32,33 @@ class Dealer:
     def __init__(self, channel: socket.socket) -> None:
         channel.setblocking(False)
         self._channel = channel
+        self._waiting_since = math.inf
         self.unacknowledged: deque[socket.socket] = deque()
 
     def deal(self, connection: socket.socket) -> bool:
+        """False if the worker cannot take it now."""
+        now = trio.current_time()
+        if len(self.unacknowledged) >= MAX_UNACKNOWLEDGED or now - self._waiting_since > BUSY_AFTER:
+            return False
         try:
-            socket.send_fds(self._channel, [b"."], [connection.fileno()])
+            # macOS cannot tell the family of a socket that its client has already reset, so that goes with it.
+            socket.send_fds(self._channel, [bytes([connection.family])], [connection.fileno()])
         except OSError:
             return False
         self.unacknowledged.append(connection)
+        self._waiting_since = min(self._waiting_since, now)
         return True
 
     async def run(self) -> None:
+        """Returns when the worker has gone."""
         while True:
             await wait_readable(self._channel)
             if not self.read_acknowledgements():
                 return
+
+    async def wait_until_hung(self) -> None:
+        while trio.current_time() - self._waiting_since < HUNG_AFTER:
+            await trio.sleep(HUNG_AFTER / 12)
 
     def read_acknowledgements(self) -> bool:
         """False once the worker has gone."""
@@ -43,6 +68,7 @@ class Dealer:
             return isinstance(error, BlockingIOError)
         for _ in received:
             self.unacknowledged.popleft().close()
+        self._waiting_since = trio.current_time() if self.unacknowledged else math.inf
         return bool(received)
 
 
@@ -52,14 +78,16 @@ async def receive_connections(channel: socket.socket, serve: Callable[[socket.so
     while True:
         await wait_readable(channel)
         try:
-            byte, descriptors, _, _ = socket.recv_fds(channel, 1, 1)
-        except BlockingIOError:
-            continue
-        except OSError:
+            family, descriptors, _, _ = socket.recv_fds(channel, 1, 1)
+        except OSError as error:
+            if isinstance(error, BlockingIOError) or error.errno in _NO_ROOM:
+                continue
             return
-        if not byte:
+        if not family:
             return
         with suppress(OSError):
-            channel.send(byte)
-        for descriptor in descriptors:  # none, if this process has run out of them
-            serve(socket.socket(fileno=descriptor))
+            channel.send(family)
+        if descriptors:
+            serve(socket.socket(family[0], socket.SOCK_STREAM, 0, descriptors[0]))
+        else:
+            _log.error("a connection was dropped: the worker is out of file descriptors")

@@ -11,6 +11,8 @@ from typing import NamedTuple
 MAX_DEFAULT_WORKERS = 8
 MAX_WORKERS = 64
 _WANTED_DESCRIPTORS = (1 << 20, 1 << 16, 10240)
+_RPC_BUFFER_BYTES = 256 << 10
+"""macOS gives a Unix socket 8 KiB, and a frame can hold megabytes."""
 
 
 class Spawned(NamedTuple):
@@ -22,6 +24,9 @@ class Spawned(NamedTuple):
 def spawn() -> Spawned:
     (rpc, their_rpc), (handoff, their_handoff) = socket.socketpair(), socket.socketpair()
     with their_rpc, their_handoff:
+        for end in (rpc, their_rpc):
+            end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _RPC_BUFFER_BYTES)
+            end.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _RPC_BUFFER_BYTES)
         inherited = [their_rpc.fileno(), their_handoff.fileno()]
         # -P keeps the current folder, which may be anyone's project, off the import path. In a session of its own, a
         # worker does not get the terminal's Ctrl-C: the supervisor tells it when to stop.

@@ -19,6 +19,11 @@ _RULES = Rules(name="cursor", carries=lambda media: True)
 class CursorLeg(EventLeg):
     empty_is_answer = retries_itself = True
 
+    @property
+    def may_rethink(self) -> bool:
+        """A turn that ends after thinking is an ordinary stop."""
+        return False
+
     def _max_bytes(self, job: Job) -> int:
         return super()._max_bytes(job) if job.stream else min(super()._max_bytes(job), MAX_WHOLE_ANSWER_BYTES)
 
@@ -58,7 +63,8 @@ class CursorLeg(EventLeg):
         ticket, thoughts = next(services.tickets), set[int]()
         try:
             await services.call(OpenRun(ticket, self._run_target, self._prompt))
-            self.attempt.status_code = 200
+            del self._prompt  # a copy of the whole history, which no budget counts
+            self.attempt.status_code, self.attempt.first_byte_ms = 200, self.progress.elapsed_ms()
             self._listen()
             while True:
                 packed = await services.call(ReadRun(ticket))

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import msgspec
-from attrs import define
+from attrs import define, has
 
 from tailrace.services import messages
-from tailrace_streams.faults import Fault
+from tailrace_streams.faults import Fault, echo
 
 VERSION = 1
 MAX_FRAME_BYTES = 160 << 20
@@ -49,7 +49,7 @@ _FRAME = msgspec.msgpack.Decoder(_Received)
 _KINDS: dict[str, type] = {
     name: kind
     for name, kind in (*vars(messages).items(), ("Hello", Hello), ("Cancel", Cancel))
-    if isinstance(kind, type) and issubclass(kind, messages.Note | messages.Call)
+    if isinstance(kind, type) and issubclass(kind, messages.Note | messages.Call) and has(kind)
 }
 
 
@@ -86,10 +86,11 @@ class FrameReader:
                 raise ProtocolError(f"a malformed frame: {error}") from None
 
 
-def message_of(frame: Frame) -> Any:
+def message_of(frame: Frame) -> messages.Note | messages.Call[Any]:
     if frame.kind not in _KINDS:
-        raise ProtocolError(f"an unknown message, {frame.kind!r}")
-    return body_of(frame, _KINDS[frame.kind])
+        raise ProtocolError(f"an unknown message, {echo(frame.kind)}")
+    message: messages.Note | messages.Call[Any] = body_of(frame, _KINDS[frame.kind])
+    return message
 
 
 def body_of(frame: Frame, shape: Any) -> Any:

@@ -1,5 +1,6 @@
 """The two ends of the private socket between a worker and the supervisor."""
 
+import errno
 import itertools
 import logging
 import socket
@@ -13,7 +14,7 @@ from attrs import Factory, define
 from tailrace.services import frames
 from tailrace.services.frames import Cancel, Frame, Hello, ProtocolError
 from tailrace.services.interface import Services
-from tailrace.services.messages import Call, Note, Notice
+from tailrace.services.messages import Call, Note, Notice, Report
 from tailrace_streams.faults import Fault, TailraceError, busy
 from tailrace_streams.http.link import Link
 
@@ -21,8 +22,12 @@ R = TypeVar("R")
 
 BATCH_DELAY = 0.05
 _BATCH_BYTES = 128 << 10
-_MAX_BACKLOG = 64 << 20
-"""Beyond this many unsent bytes, what could wait is dropped: the other side has stalled."""
+MAX_BACKLOG = 64 << 20
+"""Beyond this many unsent bytes the other side has stalled, and what could wait is dropped."""
+MAX_RECORD_BACKLOG = 512 << 20
+"""Records carry spend, so they are the last to go."""
+_TRY_AGAIN = (errno.EAGAIN, errno.ENOBUFS, errno.ENOMEM)
+_FAILED = Fault(500, "proxy", "tailrace's supervisor failed; see its log", "api_error")
 _log = logging.getLogger("tailrace")
 
 
@@ -37,7 +42,7 @@ class Channel:
         self._dropped = 0
 
     def send(self, frame: Frame, *, soon: bool = True) -> None:
-        if not soon and len(self._outbox) > _MAX_BACKLOG:
+        if not soon and len(self._outbox) > (MAX_RECORD_BACKLOG if type(frame.body) is Report else MAX_BACKLOG):
             self._dropped += 1
             return
         frames.append(self._outbox, frame)
@@ -84,10 +89,9 @@ class Channel:
     def _write(self) -> None:
         try:
             del self._outbox[: self._link.socket.send(self._outbox)]
-        except BlockingIOError:
-            pass
-        except OSError:  # the reader sees it too
-            self._outbox.clear()
+        except OSError as error:
+            if error.errno not in _TRY_AGAIN:  # the other side has gone, and the reader sees that too
+                self._outbox.clear()
         self._blocked = bool(self._outbox)
 
 
@@ -108,9 +112,12 @@ class RemoteServices(Services):
         self._gone: Fault | None = None
 
     async def run(self) -> None:
+        """Returns when the supervisor has gone, or cannot be understood."""
         self._channel.tell(Hello(frames.VERSION))
         try:
             await self._channel.run(self._receive)
+        except* ProtocolError as errors:
+            _log.error("the supervisor cannot be understood: %s", errors.exceptions[0])
         finally:
             self._gone = busy("tailrace's supervisor has gone").fault
             for awaited in self._awaited.values():
@@ -150,13 +157,22 @@ class RemoteServices(Services):
                 awaited.frame = frame
                 awaited.done.set()
             return
-        match message := frames.message_of(frame):
+        match message := _read(frame):
             case Notice():
                 self.notice = message
             case Hello() if frames.VERSION not in message.supported:
                 raise ProtocolError(f"the supervisor speaks versions {message.supported}; restart it after an upgrade")
             case Note():
                 self._on_command(message)
+
+
+def _read(frame: Frame) -> Note | Call[Any] | None:
+    """The framing is intact, so a message that cannot be read need not cost every stream in the worker."""
+    try:
+        return frames.message_of(frame)
+    except ProtocolError as error:
+        _log.error("skipped %s", error)
+        return None
 
 
 async def serve(channel: Channel, services: Services, on_note: Callable[[Note], None]) -> None:
@@ -173,12 +189,12 @@ async def serve(channel: Channel, services: Services, on_note: Callable[[Note], 
                 channel.send(Frame("", number, None, error.fault))
             except Exception:
                 _log.exception("the supervisor failed to answer a %s", type(message).__name__)
-                channel.send(Frame("", number, None, Fault(500, "proxy", "tailrace's supervisor failed; see its log")))
-        del running[number]
+                channel.send(Frame("", number, None, _FAILED))
+        running.pop(number, None)
 
     def receive(frame: Frame) -> None:
         nonlocal greeted
-        match message := frames.message_of(frame):
+        match message := _read(frame):
             case Hello():
                 channel.tell(Hello(frames.VERSION, (frames.VERSION,)))
                 if greeted := message.version == frames.VERSION:
@@ -191,9 +207,14 @@ async def serve(channel: Channel, services: Services, on_note: Callable[[Note], 
             case Call():
                 running[frame.id] = trio.CancelScope()
                 nursery.start_soon(answer, frame.id, message, running[frame.id])
-            case _:
-                services.tell(message)
+            case Note():
+                try:
+                    services.tell(message)
+                except Exception:
+                    _log.exception("the supervisor failed to take a %s", frame.kind)
                 on_note(message)
+            case None if frame.id:
+                channel.send(Frame("", frame.id, None, _FAILED))
 
     async with trio.open_nursery() as nursery:
         await channel.run(receive)
