@@ -10,6 +10,7 @@ from tailrace_streams import jsontext
 from tailrace_streams.blocks import Block, Media, Reasoning, Refusal, Text, ToolCall, ToolResult
 from tailrace_streams.losses import Losses
 from tailrace_streams.request import Turn
+from tailrace_wires.lowering.pairing import NO_RESULT
 
 
 @frozen
@@ -18,6 +19,7 @@ class Message:
     text: str
     blob: bytes
     call_id: str = ""
+    """Of the call that the client is answering."""
 
 
 class _TextPart(msgspec.Struct, tag="text"):
@@ -98,7 +100,7 @@ def _result(result: ToolResult, name: str, losses: Losses) -> Message:
         losses.drop("tool_result.is_error")
     text = _text(result.content, losses)
     blob = _ToolBlob(result.call_id, (_ResultPart(result.call_id, name, text),))
-    return Message("tool", text, jsontext.encode(blob), result.call_id)
+    return Message("tool", text, jsontext.encode(blob), "" if result.content is NO_RESULT else result.call_id)
 
 
 def _text(blocks: Iterable[Block], losses: Losses) -> str:

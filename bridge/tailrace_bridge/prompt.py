@@ -79,7 +79,7 @@ def lower(request: Request, losses: Losses) -> Prompt:
     ordered = sorted(messages, key=lambda message: message.role != "system")
     since_result = _since_last_result(ordered)
     question = ordered.pop().text if ordered[-1].role == "user" else ""
-    results = [(message.call_id, place) for place, message in enumerate(ordered) if message.role == "tool"]
+    results = [(message.call_id, place) for place, message in enumerate(ordered) if message.call_id]
     # If the model has spoken since, it did so elsewhere, and a run that still waits for these results is out of date.
     resumable = bool(results) and all(message.role == "user" for message in since_result)
     text_bytes = sum(len(message.text.encode()) for message in messages)

@@ -47,7 +47,7 @@ def park_scope(
     """Only a request with the same scope can resume a run.
 
     `model` is as the client spelled it. `profile_headers` are unexpanded, since an expanded one may differ on every
-    request. For a provider whose token is renewed, pass its name as `credential`, so that parks outlive a renewal.
+    request. For a provider whose token is renewed, `credential` stands for the provider, so that parks outlive it.
     """
     parts = (
         endpoint(base_url, path),

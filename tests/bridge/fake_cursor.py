@@ -145,6 +145,16 @@ class FakeCursor:
         self._tls = tls
         self._errors = []
 
+    def play(self, *scripts):
+        """Start afresh, for a fake that several tests share."""
+        self._scripts, self.runs, self.requests, self.token = scripts, [], [], None
+
+    def check(self):
+        """Raise what has failed in a script so far."""
+        errors, self._errors = self._errors, []
+        if errors:
+            raise errors[0]
+
     @asynccontextmanager
     async def serving(self):
         [listener] = await trio.open_tcp_listeners(0, host="127.0.0.1")
@@ -153,8 +163,7 @@ class FakeCursor:
             nursery.start_soon(trio.serve_listeners, self._connection, [listener])
             yield self
             nursery.cancel_scope.cancel()
-        if self._errors:
-            raise self._errors[0]
+        self.check()
 
     @contextmanager
     def in_thread(self):

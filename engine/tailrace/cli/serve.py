@@ -45,8 +45,12 @@ def launching(listen: str | None, workers: int | None, path: Path | None) -> Ite
     spawning.raise_descriptor_limit()
     started = [spawning.spawn()]  # it loads while this process does
     try:
+        from tailrace.config.load import split_address
         from tailrace.daemon import logs, supervisor
 
+        if listen:
+            with config_errors(None):  # the file is not to blame
+                split_address(listen)
         stamp = supervisor.stamp(path) if path else ()
         config, text = read_config(path)
         logs.configure(config.options.log_format)

@@ -1,6 +1,5 @@
 """A leg whose events come from a Cursor run, which the hub owns."""
 
-from tailrace.exchange.job import Job
 from tailrace.exchange.translated import EventLeg
 from tailrace.routing import outbound
 from tailrace.services.messages import CloseRun, OpenRun, ReadRun
@@ -9,8 +8,10 @@ from tailrace_bridge import prompt
 from tailrace_bridge.limits import MAX_WHOLE_ANSWER_BYTES
 from tailrace_bridge.target import Target as RunTarget
 from tailrace_bridge.target import park_scope
+from tailrace_streams import jsontext
 from tailrace_streams.blocks import Reasoning
 from tailrace_streams.events import BlockStart, BlockStop, Delta, Event
+from tailrace_streams.faults import too_large
 from tailrace_wires.wire import Rules
 
 _RULES = Rules(name="cursor", carries=lambda media: True)
@@ -24,9 +25,6 @@ class CursorLeg(EventLeg):
         """A turn that ends after thinking is an ordinary stop."""
         return False
 
-    def _max_bytes(self, job: Job) -> int:
-        return super()._max_bytes(job) if job.stream else min(super()._max_bytes(job), MAX_WHOLE_ANSWER_BYTES)
-
     async def prepare(self) -> None:
         job, target = self.job, self.target
         self._prompt = prompt.lower(await self._fit(_RULES), job.losses)
@@ -36,7 +34,8 @@ class CursorLeg(EventLeg):
             base_url=str(target.base),
             path=job.steering.path,
             auth_header=job.steering.auth_header or "authorization",
-            credential=target.provider if target.settings.refresh_token_env else target.key or "",
+            # No key holds a line break, so none can pass for a provider.
+            credential=f"\n{target.provider}" if target.settings.refresh_token_env else target.key or "",
             model=job.model or "",
             client_label=job.caller.label,
             client_key_name=job.caller.name or "",
@@ -60,7 +59,7 @@ class CursorLeg(EventLeg):
 
     async def _run(self) -> None:
         services = self.job.runtime.services
-        ticket, thoughts = next(services.tickets), set[int]()
+        ticket, whole = next(services.tickets), None if self.job.stream else _WholeAnswer()
         try:
             await services.call(OpenRun(ticket, self._run_target, self._prompt))
             del self._prompt  # a copy of the whole history, which no budget counts
@@ -70,21 +69,31 @@ class CursorLeg(EventLeg):
                 packed = await services.call(ReadRun(ticket))
                 self.timer.touch()
                 events = unpack_events(packed)
-                if await self._take(events if self.job.stream else _without_thinking(events, thoughts), len(packed)):
+                if await self._take(whole.keep(events) if whole else events, len(packed)):
                     return
         finally:
             services.tell(CloseRun(ticket))
 
 
-def _without_thinking(events: list[Event], thoughts: set[int]) -> list[Event]:
-    """For a whole answer. The blocks that remain close ranks."""
-    kept: list[Event] = []
-    for event in events:
-        if isinstance(event, BlockStart) and isinstance(event.block, Reasoning):
-            thoughts.add(event.index)
-        if isinstance(event, BlockStart | Delta | BlockStop):
-            if event.index in thoughts:
-                continue
-            event.index -= sum(index < event.index for index in thoughts)
-        kept.append(event)
-    return kept
+class _WholeAnswer:
+    """An answer that is not streamed has a limit of its own, and no thinking."""
+
+    def __init__(self) -> None:
+        self._thoughts: set[int] = set()
+        self._size = 0
+
+    def keep(self, events: list[Event]) -> list[Event]:
+        kept: list[Event] = []
+        for event in events:
+            if isinstance(event, BlockStart) and isinstance(event.block, Reasoning):
+                self._thoughts.add(event.index)
+            if isinstance(event, BlockStart | Delta | BlockStop):
+                if event.index in self._thoughts:
+                    continue
+                event.index -= len(self._thoughts)  # Cursor's blocks never overlap
+            if isinstance(event, Delta):
+                self._size += len(jsontext.encode(event.text))
+            kept.append(event)
+        if self._size > MAX_WHOLE_ANSWER_BYTES:
+            raise too_large("an answer from Cursor that is not streamed", MAX_WHOLE_ANSWER_BYTES)
+        return kept

@@ -1,0 +1,128 @@
+"""Workers share the connections, and the loss of one costs only what it held."""
+
+import http.client
+import socket
+import struct
+import threading
+import time
+
+import psutil
+import pytest
+
+from tailrace.daemon.handoff import BUSY_AFTER
+from tests.daemon import Daemon, eventually, provider
+from tests.engine.daemon.callers import (
+    Caller,
+    ask,
+    client_ports,
+    connect,
+    held,
+    is_gone,
+    wait_until_all_serve,
+)
+from tests.fakes import FakeProvider
+from tests.legal import check_stream
+
+
+@pytest.fixture(scope="module")
+def daemon(tmp_path_factory):
+    with Daemon(tmp_path_factory.mktemp("daemon"), workers=2) as daemon:
+        yield daemon
+
+
+def test_connections_are_spread_evenly(daemon):
+    callers = [Caller(daemon, model="demo/echo").start() for _ in range(20)]
+    ports = {caller.port for caller in callers}
+    assert [len(client_ports(worker, daemon) & ports) for worker in daemon.workers] == [10, 10]
+    for caller in callers:
+        caller.finish()
+
+
+def test_clients_that_reset_at_once_harm_nothing_and_leave_nothing(daemon):
+    processes = [psutil.Process(daemon.process.pid), *daemon.workers]
+    for _ in range(300):
+        with connect(daemon) as client:
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    assert ask(daemon, model="demo/echo").status == 200
+    assert daemon.workers == processes[1:]
+    eventually(lambda: not any(client_ports(process, daemon) for process in processes))
+
+
+@pytest.mark.skipif(not hasattr(psutil.Process, "rlimit"), reason="only Linux can change another process's limits")
+def test_workers_that_run_out_of_descriptors_say_so_and_recover(daemon):
+    workers = daemon.workers
+    limits = workers[0].rlimit(psutil.RLIMIT_NOFILE)
+    for worker in workers:
+        worker.rlimit(psutil.RLIMIT_NOFILE, (3, limits[1]))
+    with pytest.raises(ConnectionError):
+        ask(daemon, model="demo/echo")
+    daemon.wait_for_log("out of file descriptors")
+    for worker in workers:
+        worker.rlimit(psutil.RLIMIT_NOFILE, limits)
+    wait_until_all_serve(daemon)
+    assert daemon.workers == workers
+
+
+def test_a_frozen_worker_is_passed_over_and_its_waiting_connection_survives_its_death(daemon):
+    frozen, _ = daemon.workers
+    frozen.suspend()
+    try:
+        first = [Caller(daemon, model="demo/echo") for _ in range(2)]
+        eventually(lambda: client_ports(psutil.Process(daemon.process.pid), daemon))
+        time.sleep(BUSY_AFTER * 1.2)
+        assert [ask(daemon, model="demo/echo").status for _ in range(4)] == [200] * 4
+    finally:
+        frozen.kill()
+    assert [caller.finish().status for caller in first] == [200, 200]
+    wait_until_all_serve(daemon)
+
+
+def test_a_killed_worker_costs_only_its_own_streams_and_gives_back_all_that_it_held(tmp_path):
+    """The limits have room for the 20 streams and not one more, so any leak would refuse one of the second 20."""
+    room = "max_inflight_requests = 20\nmax_inflight_body_bytes = 1_050_000\nmax_queue_size = 0\n"
+    text, gate = "x" * 50_000, threading.Event()
+    with (
+        FakeProvider("anthropic", default=held(gate)) as fake,
+        Daemon(tmp_path, room + provider("up", fake, "max_concurrent = 20"), workers=2) as daemon,
+    ):
+        callers = [Caller(daemon, text=text).start() for _ in range(20)]
+        assert [caller.status for caller in callers] == [200] * 20
+        assert ask(daemon).status == 503
+
+        victim, survivor = daemon.workers
+        lost = client_ports(victim, daemon)
+        victim.kill()
+        fake.wait_for(lambda: fake.disconnects == 10, 30)
+        gate.set()
+        for caller in callers:
+            if caller.port in lost:
+                with pytest.raises((http.client.IncompleteRead, ConnectionError)):
+                    caller.finish()
+            else:
+                check_stream("chat", caller.finish().body)
+
+        wait_until_all_serve(daemon)
+        assert survivor in daemon.workers
+        assert f"worker {victim.pid} ended with status -9" in daemon.log
+        gate.clear()
+        callers = [Caller(daemon, text=text).start() for _ in range(20)]
+        assert [caller.status for caller in callers] == [200] * 20
+        gate.set()
+        for caller in callers:
+            check_stream("chat", caller.finish().body)
+
+
+def test_workers_do_not_outlive_a_killed_supervisor(tmp_path):
+    with (
+        FakeProvider("anthropic", default=held(threading.Event())) as fake,
+        Daemon(tmp_path, provider("up", fake), workers=2) as daemon,
+    ):
+        callers, workers = [Caller(daemon).start() for _ in range(2)], daemon.workers
+        daemon.process.kill()
+        eventually(lambda: all(map(is_gone, workers)))
+        for caller in callers:
+            with pytest.raises((http.client.IncompleteRead, ConnectionError)):
+                caller.finish()
+        fake.wait_for(lambda: fake.disconnects == 2)
+        with pytest.raises(ConnectionRefusedError):
+            connect(daemon)
