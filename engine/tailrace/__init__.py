@@ -1,26 +1,110 @@
 """tailrace lets any LLM client use any provider.
 
 The names in `__all__` are the public API; every module, here and in the other `tailrace_*` packages, is internal.
-A name is loaded on first use, so that importing is quick and the translators need no trio.
+A name is loaded on first use, so that importing is quick and `Translation` needs no trio.
 """
 
 import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from tailrace.asgi import AsgiApp
     from tailrace.config.structure import ConfigError
     from tailrace.engine import Engine, HttpReply, open_engine
+    from tailrace.records import Attempt, Record
+    from tailrace.sources import Source
+    from tailrace.translation import Translation
+    from tailrace_streams.blocks import (
+        Citation,
+        Logprob,
+        Media,
+        Reasoning,
+        ReasoningState,
+        Refusal,
+        Text,
+        ToolCall,
+        ToolResult,
+        Unportable,
+    )
+    from tailrace_streams.events import (
+        Annotation,
+        BlockStart,
+        BlockStop,
+        Delta,
+        Event,
+        Failure,
+        Finish,
+        TurnStart,
+        Usage,
+    )
+    from tailrace_streams.faults import Fault, TailraceError
+    from tailrace_streams.fold import Reply, fold
+    from tailrace_streams.request import OutputFormat, Request, Thinking, Tool, ToolChoice, Turn
 
-_HOMES = {
-    "tailrace.config.structure": ("ConfigError",),
-    "tailrace.engine": ("Engine", "HttpReply", "open_engine"),
-}
+__all__ = [
+    "Annotation",
+    "AsgiApp",
+    "Attempt",
+    "BlockStart",
+    "BlockStop",
+    "Citation",
+    "ConfigError",
+    "Delta",
+    "Engine",
+    "Event",
+    "Failure",
+    "Fault",
+    "Finish",
+    "HttpReply",
+    "Logprob",
+    "Media",
+    "OutputFormat",
+    "Reasoning",
+    "ReasoningState",
+    "Record",
+    "Refusal",
+    "Reply",
+    "Request",
+    "Source",
+    "TailraceError",
+    "Text",
+    "Thinking",
+    "Tool",
+    "ToolCall",
+    "ToolChoice",
+    "ToolResult",
+    "Translation",
+    "Turn",
+    "TurnStart",
+    "Unportable",
+    "Usage",
+    "fold",
+    "open_engine",
+]
 
-__all__ = ["ConfigError", "Engine", "HttpReply", "open_engine"]
+# Searched in this order, the quickest to import first.
+_HOMES = (
+    "tailrace_streams.blocks",
+    "tailrace_streams.faults",
+    "tailrace_streams.events",
+    "tailrace_streams.request",
+    "tailrace_streams.fold",
+    "tailrace.records",
+    "tailrace.sources",
+    "tailrace.config.structure",
+    "tailrace.translation",
+    "tailrace.engine",
+    "tailrace.asgi",
+)
 
+if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
 
-def __getattr__(name: str) -> object:
-    for module, names in _HOMES.items():
-        if name in names:
-            return getattr(importlib.import_module(module), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    def __getattr__(name: str) -> object:
+        for home in _HOMES if name in __all__ else ():
+            if (value := getattr(importlib.import_module(home), name, None)) is not None:
+                globals()[name] = value
+                return value
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -20,6 +20,12 @@ _STRANGER = Caller("unknown")
 _ROUTES = ", ".join(front.path for front in FRONTS.values())
 
 
+def screen(runtime: Runtime, request: Inbound) -> None:
+    """For a front end to call on a request's head: a stranger's body is not even read."""
+    if request.path != HEALTH_PATH:
+        runtime.setup.guards.admit(request)
+
+
 async def respond(runtime: Runtime, request: Inbound, sink: Sink, *, refusal: Fault | None = None) -> None:
     """Raises nothing but ClientGone. With a `refusal`, the front end has already found the request wanting."""
     if request.path == HEALTH_PATH and not refusal:

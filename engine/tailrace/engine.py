@@ -4,7 +4,8 @@ import logging
 import os
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, Any, final
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, final, get_args
 from urllib.parse import quote
 
 import trio
@@ -21,11 +22,12 @@ from tailrace.routing.header_rules import check_text
 from tailrace.runtime import Runtime
 from tailrace.services.hub import Hub
 from tailrace.sources import Source
+from tailrace_streams.blocks import Block, Media, Text, ToolResult
 from tailrace_streams.events import Event, Failure, Finish
 from tailrace_streams.faults import TailraceError, truncated
 from tailrace_streams.fold import Reply, fold
 from tailrace_streams.http.messages import Headers, Inbound
-from tailrace_streams.request import Request
+from tailrace_streams.request import Request, Role, Turn
 from tailrace_streams.ungrouped import Ungrouped
 from tailrace_wires.encoder import Encoder
 
@@ -45,6 +47,7 @@ class Engine:
     @asynccontextmanager
     async def stream(self, request: Request) -> AsyncIterator[AsyncIterator[Event]]:
         """The events of one turn, up to its Finish. If the turn fails, the iterator raises TailraceError."""
+        _check(request)
         job = Job(self._runtime, Inbound("POST", "", "", []), None, steering.NONE, Caller("embedded"))
         job.given, job.encoder, job.model, job.stream = request, Encoder(request.model), request.model, request.stream
         left = trio.Event()
@@ -83,6 +86,18 @@ class Engine:
                 yield HttpReply(pipe)
                 if not (pipe.ended and pipe.taken):
                     nursery.cancel_scope.cancel()
+
+
+def _check(request: Request) -> None:
+    """Lowering would pass over a stray value in silence."""
+    for position, turn in enumerate(request.turns):
+        if not isinstance(turn, Turn) or turn.role not in get_args(Role):
+            raise TypeError(f"turns[{position}] must be a Turn, with one of the roles {', '.join(get_args(Role))}")
+        for block in turn.blocks:
+            if not isinstance(block, Block):
+                raise TypeError(f"turns[{position}] holds a {type(block).__name__}, which is not a request's block")
+            if isinstance(block, ToolResult) and not all(isinstance(part, Text | Media) for part in block.content):
+                raise TypeError(f"turns[{position}]: a ToolResult's content must be a list of Text and Media")
 
 
 class _Events:
@@ -136,6 +151,9 @@ class _Pipe:
 class HttpReply:
     """Iterate over it for the body as it arrives, or `read` it whole."""
 
+    status: int
+    headers: list[tuple[str, str]]
+
     def __init__(self, pipe: _Pipe) -> None:
         self.status = pipe.status
         self.headers = pipe.headers
@@ -185,8 +203,9 @@ async def open_engine(
 
     with Ungrouped():
         async with trio.open_nursery() as nursery:
-            services = Hub(nursery, loaded, report).join()
-            runtime = Runtime(loaded, services, new_via(), sources=sources, http_client=http_client)
+            hub = Hub(nursery, loaded, report)
+            await hub.open(Path(config) if isinstance(config, str | os.PathLike) else None)
+            runtime = Runtime(loaded, hub.join(), new_via(), sources=sources, http_client=http_client)
             nursery.start_soon(runtime.keep_tidy)
             yield Engine(runtime)
             nursery.cancel_scope.cancel()

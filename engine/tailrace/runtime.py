@@ -67,6 +67,12 @@ class Runtime:
         for name, allowance in self.allowances.items():
             allowance.limit = getattr(config.options, name)
 
+    def expose(self) -> None:
+        """A request has come in on an address other than loopback."""
+        if not self._public:
+            self._public = True
+            self.configure(self.setup.config)
+
     async def keep_tidy(self) -> None:
         """Give back what is idle. When cancelled, close the connections to upstreams."""
         try:

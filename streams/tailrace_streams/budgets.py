@@ -30,13 +30,19 @@ class Allowance:
         self.used = 0
         self.leased = 0
         self._lender = lender
+        self._asking = 0
 
     async def take(self, amount: int, *, bulk: bool = False) -> None:
         """From a new lease. Raises a 503 if the budget is full."""
-        wanted = amount if bulk else amount + self.limit // _BLOCKS
-        # Shielded, or a lease that is granted as its caller is cancelled would never be given back.
-        with trio.CancelScope(shield=True):
-            granted = await self._lender.lease(self.name, amount, wanted, bulk=bulk)
+        # If each of a burst of requests asked for a spare block, one process would soon hold the whole budget.
+        wanted = amount if bulk or self._asking else amount + self.limit // _BLOCKS
+        self._asking += 1
+        try:
+            # Shielded, or a lease that is granted as its caller is cancelled would never be given back.
+            with trio.CancelScope(shield=True):
+                granted = await self._lender.lease(self.name, amount, wanted, bulk=bulk)
+        finally:
+            self._asking -= 1
         self.leased += granted
         if not granted and (bulk or self.used + amount > self.leased):
             raise busy(f"tailrace is at its limit, {self.name}; try again shortly")

@@ -4,9 +4,20 @@ from collections.abc import Iterable
 
 from attrs import Factory, define, evolve
 
-from tailrace_streams.blocks import Citation, Logprob, Reasoning, ReasoningState, Refusal, ReplyBlock, Text, ToolCall
+from tailrace_streams.blocks import (
+    Citation,
+    Logprob,
+    Reasoning,
+    ReasoningState,
+    Refusal,
+    ReplyBlock,
+    Text,
+    ToolCall,
+    Unportable,
+)
 from tailrace_streams.events import Annotation, BlockStart, BlockStop, Delta, Event, Failure, Finish, TurnStart, Usage
 from tailrace_streams.faults import TailraceError, truncated
+from tailrace_streams.request import Turn
 
 
 @define
@@ -25,6 +36,11 @@ class Reply:
     @property
     def calls(self) -> list[ToolCall]:
         return [block for block in self.blocks if isinstance(block, ToolCall)]
+
+    @property
+    def turn(self) -> Turn:
+        """The reply as the history of the next request, with its reasoning state."""
+        return Turn("assistant", [block for block in self.blocks if not isinstance(block, Unportable)])
 
 
 @define

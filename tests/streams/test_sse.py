@@ -1,4 +1,5 @@
 import re
+from itertools import pairwise
 
 import pytest
 from hypothesis import given, settings
@@ -49,7 +50,7 @@ def test_parsing_follows_the_standard_on_its_fast_path_too(stream):
 @given(STREAMS, st.lists(st.integers(0, 80)))
 def test_any_chunking_gives_the_same_events_and_the_same_bytes(stream, cuts):
     framer, cuts = sse.Framer(), [0, *sorted(cuts), None]
-    runs = [framer.take(stream[start:end]) for start, end in zip(cuts, cuts[1:], strict=False)] + [framer.rest()]
+    runs = [framer.take(stream[start:end]) for start, end in pairwise(cuts)] + [framer.rest()]
     assert b"".join(runs) == stream
     assert [event for run in runs for event in sse.parse(run)] == by_the_standard(stream)
 

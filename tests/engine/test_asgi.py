@@ -1,0 +1,137 @@
+"""The ASGI adapter under Hypercorn's trio worker."""
+
+import asyncio
+import ssl
+import threading
+from contextlib import asynccontextmanager
+from functools import partial
+
+import httpx
+import hypercorn.trio
+import pytest
+import trio
+import trustme
+from hypercorn.config import Config
+
+from tailrace import AsgiApp, open_engine
+from tests.fakes import FakeProvider, Say
+from tests.legal import check_stream
+from tests.sdk import DRIVERS
+
+BODY = {"model": "up/fake-large", "max_tokens": 99, "stream": True, "messages": [{"role": "user", "content": "Hi"}]}
+
+
+@pytest.fixture
+def fake():
+    with FakeProvider("chat", default=Say("One two three.")) as fake:
+        yield fake
+
+
+def engine_for(fake, records=None, **options):
+    config = {"providers": {"up": {"wire": "chat", "base_url": fake.base_url}}, **options}
+    return open_engine(config, on_record=None if records is None else records.append)
+
+
+@asynccontextmanager
+async def hypercorn_serving(app, **settings):
+    config, stop = Config.from_mapping(bind="127.0.0.1:0", errorlog=None, graceful_timeout=0, **settings), trio.Event()
+    async with trio.open_nursery() as nursery:
+        [url] = await nursery.start(partial(hypercorn.trio.serve, app, config, shutdown_trigger=stop.wait))
+        yield url
+        stop.set()
+
+
+@pytest.mark.parametrize("client", ["chat", "responses", "anthropic"])
+async def test_each_sdk_is_served(fake, client):
+    records = []
+    async with hypercorn_serving(AsgiApp(engine_for(fake, records))) as url:
+        with DRIVERS[client](url, "up/fake-large") as driver:
+            for streamed in (True, False):
+                assert (await driver.user("Hi").ask_async(streamed)).text == "One two three."
+    assert [record.status_code for record in records] == [200, 200]
+
+
+async def test_it_speaks_http_2_over_tls(fake, tmp_path):
+    authority, trusting, pem = trustme.CA(), ssl.create_default_context(), str(tmp_path / "server.pem")
+    authority.configure_trust(trusting)
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
+    async with (
+        hypercorn_serving(AsgiApp(engine_for(fake)), certfile=pem, keyfile=pem) as url,
+        httpx.AsyncClient(http2=True, verify=trusting) as client,
+    ):
+        response = await client.post(f"{url}/v1/messages", json=BODY)
+    assert response.http_version == "HTTP/2"
+    check_stream("anthropic", response.content)
+
+
+async def test_an_open_engine_can_be_mounted_below_a_path(fake):
+    async with (
+        engine_for(fake) as engine,
+        hypercorn_serving(AsgiApp(engine), root_path="/llm") as url,
+        httpx.AsyncClient() as client,
+    ):
+        check_stream("anthropic", (await client.post(f"{url}/llm/v1/messages", json=BODY)).content)
+
+
+async def test_a_client_that_leaves_cancels_the_upstream(fake):
+    fake.script(Say("a b c d", hold=threading.Event(), hold_after=3))
+    async with hypercorn_serving(AsgiApp(engine_for(fake))) as url:
+        async with httpx.AsyncClient() as client, client.stream("POST", f"{url}/v1/messages", json=BODY) as response:
+            assert response.status_code == 200
+        await fake.until(lambda: fake.disconnects == 1)
+
+
+async def test_the_guards_and_limits_hold(fake):
+    upgrade = {
+        "connection": "upgrade",
+        "upgrade": "websocket",
+        "sec-websocket-version": "13",
+        "sec-websocket-key": "a" * 22 + "==",
+    }
+    async with (
+        hypercorn_serving(AsgiApp(engine_for(fake, max_request_bytes="1KiB"))) as url,
+        httpx.AsyncClient() as client,
+    ):
+        page = await client.post(f"{url}/v1/messages", json=BODY, headers={"origin": "https://page.test"})
+        large = await client.post(f"{url}/v1/messages", json=BODY | {"system": "x" * 2000})
+        socket = await client.get(f"{url}/v1/responses", headers=upgrade)
+    assert (page.status_code, large.status_code, socket.status_code, fake.requests) == (403, 413, 426, [])
+
+
+@pytest.mark.parametrize(
+    ("options", "headers", "status"),
+    [
+        ({}, {}, 403),
+        ({"allow_unauthenticated": True}, {}, 200),
+        ({"allow_unauthenticated": True}, {"x-proxy-base-url": "FAKE"}, 400),
+        ({"clients": {"me": {"key": "open-sesame"}}}, {"x-api-key": "open-sesame"}, 200),
+    ],
+)
+async def test_an_address_beyond_loopback_needs_client_keys(fake, options, headers, status):
+    app = AsgiApp(engine_for(fake, **options))
+
+    async def as_if_public(scope, receive, send):
+        await app(scope | {"server": ("192.0.2.1", 80)}, receive, send)
+
+    async with hypercorn_serving(as_if_public) as url, httpx.AsyncClient() as client:
+        headers = {name: value.replace("FAKE", fake.base_url) for name, value in headers.items()}
+        assert (await client.post(f"{url}/v1/messages", json=BODY, headers=headers)).status_code == status
+
+
+async def start_up(app):
+    sent = []
+
+    async def receive():
+        return {"type": "lifespan.startup"}
+
+    async def send(message):
+        sent.append(message)
+
+    await app({"type": "lifespan"}, receive, send)
+    assert [message["type"] for message in sent] == ["lifespan.startup.failed"]
+    return sent[0]["message"]
+
+
+def test_start_up_says_what_is_wrong():
+    assert "--worker-class trio" in asyncio.run(start_up(AsgiApp()))
+    assert "max_retrys" in trio.run(start_up, AsgiApp(open_engine({"max_retrys": 1})))

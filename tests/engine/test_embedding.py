@@ -1,0 +1,188 @@
+"""An engine in the caller's own task tree."""
+
+import itertools
+import json
+import threading
+
+import httpx
+import pytest
+import trio
+from trio.testing import wait_all_tasks_blocked
+
+import tailrace
+from tailrace import Delta, Finish, Request, TailraceError, Text, Tool, ToolCall, ToolResult, Turn, open_engine
+from tests.fakes import Call, Fail, FakeProvider, Say, Verbatim
+from tests.legal import check_stream
+from tests.sdk import WEATHER
+
+HELLO = Request("up/fake-large", [Turn("user", "Hello")])
+PATHS = {"chat": "/v1/chat/completions", "responses": "/v1/responses", "anthropic": "/v1/messages"}
+
+
+def config(fake, **options):
+    return {"max_retries": 0, "providers": {"up": {"wire": fake.wire, "base_url": fake.base_url}}, **options}
+
+
+def body(wire, model="up/fake-large", **members):
+    said = (
+        {"input": "Hi"} if wire == "responses" else {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 99}
+    )
+    return json.dumps({"model": model, "stream": True, **said, **members}).encode()
+
+
+@pytest.mark.parametrize("wire", ["chat", "responses", "anthropic", "gemini"])
+async def test_a_tool_loop_in_the_ir_replays_its_reasoning_state(wire):
+    with FakeProvider(wire) as fake:
+        fake.script(Say(reasoning="Look it up.", calls=[Call("weather", {"city": "Oslo"})]), Say("Cold."))
+        turns, tools = [Turn("user", "Weather?")], [Tool("weather", "Looks it up.", WEATHER.schema)]
+        async with open_engine(config(fake)) as engine:
+            first = await engine.complete(Request("up/fake-large", turns, tools=tools))
+            [call] = first.calls
+            turns += [first.turn, Turn("user", [ToolResult(call.id, [Text("4 degrees")])])]
+            async with engine.stream(Request("up/fake-large", turns, tools=tools)) as events:
+                second = tailrace.fold([event async for event in events])
+        assert (json.loads(call.arguments), second.text, fake.refusals) == ({"city": "Oslo"}, "Cold.", [])
+        assert fake.replayed() == fake.issued_state
+
+
+async def test_a_request_is_not_changed_by_being_sent():
+    with FakeProvider("anthropic") as fake:
+        request = Request("up/fake-large", [Turn("user", "Hello")])
+        async with open_engine(config(fake)) as engine, engine.stream(request) as events:
+            tailrace.fold([event async for event in events])
+        assert request == HELLO
+
+
+async def test_the_config_may_be_a_file(tmp_path):
+    (tmp_path / "c.toml").write_text('[models]\nfast = ["demo/echo"]\n')
+    async with open_engine(tmp_path / "c.toml") as engine:
+        assert (await engine.complete(Request("fast", [Turn("user", "Hi")]))).text.endswith("Hi")
+
+
+async def test_a_bad_config_names_its_key():
+    with pytest.raises(tailrace.ConfigError, match="max_retrys"):
+        async with open_engine({"max_retrys": 1}):
+            pass
+
+
+@pytest.mark.parametrize(("reply", "kind"), [(Fail(429), "rate_limit"), (Say("a b c d", cut_after=3), "truncated")])
+async def test_a_failure_is_one_plain_exception_and_one_record(reply, kind):
+    records = []
+    with FakeProvider("chat", default=reply) as fake, pytest.raises(TailraceError) as caught:
+        async with open_engine(config(fake), on_record=records.append) as engine, engine.stream(HELLO) as events:
+            async for _ in events:
+                pass
+    assert [caught.value.fault.kind, *(record.error_type for record in records)] == [kind, kind]
+
+
+@pytest.mark.parametrize(
+    "turn", [{"role": "user"}, Turn("tool", "x"), Turn("user", ["x"]), Turn("user", [ToolResult("a", "x")])]
+)
+async def test_a_stray_value_in_a_request_is_refused(turn):
+    async with open_engine() as engine:
+        with pytest.raises(TypeError, match=r"turns\[0\]"):
+            await engine.complete(Request("demo/echo", [turn]))
+
+
+@pytest.mark.parametrize("opening", ["stream", "handle"])
+async def test_leaving_a_block_early_cancels_the_upstream(opening):
+    records, hold = [], threading.Event()
+    with FakeProvider("chat", default=Say("a b c d", hold=hold, hold_after=3)) as fake:
+        async with open_engine(config(fake), on_record=records.append) as engine:
+            block = (
+                engine.stream(HELLO) if opening == "stream" else engine.handle("/v1/messages", {}, body("anthropic"))
+            )
+            async with block as pieces:
+                await anext(pieces)
+            await fake.until(lambda: fake.disconnects == 1)
+        assert [record.status_code for record in records] == [499]
+
+
+@pytest.mark.parametrize("wire", ["anthropic", "chat"], ids=["translated", "passed through"])
+async def test_a_reader_that_stops_stops_the_upstream_and_then_loses_nothing(wire):
+    taken, last = itertools.count(), 20_000
+
+    def chunks():
+        while (number := next(taken)) < last:
+            yield b'data: {"choices":[{"delta":{"content":"<%d>%s"}}]}\n\n' % (number, b"x" * 1000)
+        yield 'data: {"choices":[{"delta":{},"finish_reason":"stop"}]}\n\ndata: [DONE]\n\n'
+
+    with FakeProvider("chat", default=Verbatim(200, {"content-type": "text/event-stream"}, chunks())) as fake:
+        settings = config(fake, upstream_stream_idle_timeout="1s")
+        async with open_engine(settings) as engine, engine.handle(PATHS[wire], {}, body(wire)) as reply:
+            await trio.sleep(1.2)
+            assert fake.in_flight == 1
+            received = await reply.read()
+    assert received.count(b">x") == last
+    assert received.endswith((b"[DONE]\n\n", b'"message_stop"}\n\n'))
+
+
+async def test_an_embedders_httpx_client_carries_the_traffic_and_stays_open():
+    with FakeProvider("anthropic") as fake:
+        async with httpx.AsyncClient(headers={"x-mine": "1"}) as client:
+            async with open_engine(config(fake), http_client=client) as engine:
+                await engine.complete(HELLO)
+            assert (fake.requests[0].headers["x-mine"], client.is_closed) == ("1", False)
+
+
+async def test_a_callback_that_raises_costs_no_reply(caplog):
+    async with open_engine(on_record=lambda record: 1 / 0) as engine:
+        assert (await engine.complete(Request("demo/echo", [Turn("user", "Hi")]))).finish == Finish()
+    assert "ZeroDivisionError" in caplog.text
+
+
+async def thinks_and_calls(request):
+    yield tailrace.Reasoning("Hm.")
+    yield "One "
+    yield "moment."
+    yield ToolCall("", "weather", '{"city": "Oslo"}')
+    yield tailrace.Usage(3, 4)
+
+
+@pytest.mark.parametrize("wire", PATHS)
+async def test_a_generator_speaks_every_wire(wire):
+    async with open_engine(sources={"mine": thinks_and_calls}) as engine:
+        async with engine.handle(PATHS[wire], {}, body(wire, "mine/x")) as reply:
+            check_stream(wire, await reply.read())
+        whole = await engine.complete(Request("mine/x", HELLO.turns))
+    assert (whole.text, whole.calls[0].name, whole.finish.reason) == ("One moment.", "weather", "tool_calls")
+    assert whole.usage == tailrace.Usage(3, 4)
+
+
+def raises(request):
+    yield "So far"
+    raise KeyError("private")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        raises,
+        lambda request: ["So far", 42],
+        lambda request: ["So far", ToolCall("a", "f", "{not json")],
+        lambda request: [tailrace.TurnStart(), tailrace.BlockStart(0, Text()), Delta(0, "So far")],
+    ],
+)
+async def test_a_broken_generator_never_gives_a_clean_finish(source):
+    async with (
+        open_engine(sources={"mine": source}) as engine,
+        engine.handle(PATHS["chat"], {}, body("chat", "mine/x")) as reply,
+    ):
+        stream = await reply.read()
+    check_stream("chat", stream, error=True)
+    assert b"private" not in stream
+
+
+async def test_a_generator_is_closed_when_its_client_leaves():
+    closed = []
+
+    async def endless(request):
+        try:
+            while True:
+                yield "more"
+        finally:
+            closed.append(True)
+
+    async with open_engine(sources={"mine": endless}) as engine, engine.stream(Request("mine/x", HELLO.turns)):
+        await wait_all_tasks_blocked()
+    assert closed
