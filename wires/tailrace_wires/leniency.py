@@ -27,7 +27,7 @@ def decode_without_oddities(decoder: msgspec.json.Decoder[T], data: bytes, vital
         try:
             return decoder.decode(jsontext.encode(document))
         except msgspec.ValidationError as error:
-            if not _remove(document, str(error).rpartition(" - at `$")[2], vital):
+            if not _remove(document, str(error).partition(" - at `$")[2], vital):
                 raise
         except RecursionError:
             break

@@ -49,7 +49,7 @@ class _Pairing:
         self._abandoned: set[str] = set()
 
     def assistant(self, turn: Turn) -> None:
-        continues = (self._explicit or self._generated) and not self._results and not self.between
+        continues = bool(self._explicit or self._generated) and not self._results and not self.between
         if not continues:
             self.flush()
         blocks = [self._call(block) if type(block) is ToolCall else block for block in turn.blocks]
