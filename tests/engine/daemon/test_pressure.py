@@ -144,7 +144,6 @@ def test_many_30_mib_bodies_at_once_stay_within_the_budget(tmp_path, fake, wire)
         assert ask(daemon, wire=wire, content=content).status == 200
 
 
-@pytest.mark.xfail(reason="each waiting request leases a spare block", strict=False)
 def test_a_burst_on_one_worker_leaves_the_budgets_to_the_other(daemon, fake):
     daemon.reload(provider("up", fake))
     fake.default = Say(hold=threading.Event())
