@@ -59,6 +59,7 @@ class Dealer:
     async def wait_until_hung(self) -> None:
         while trio.current_time() - self._waiting_since < HUNG_AFTER:
             await trio.sleep(HUNG_AFTER / 12)
+            self.read_acknowledgements()  # it may be this process that was held up
 
     def read_acknowledgements(self) -> bool:
         """False once the worker has gone."""

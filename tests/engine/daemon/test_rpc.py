@@ -1,7 +1,7 @@
 """The private protocol between a worker and the supervisor. Frames are written by hand here."""
 
 import socket
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from itertools import pairwise
 
 import pytest
@@ -11,7 +11,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec import msgpack
 
-from tailrace.daemon.handoff import HUNG_AFTER, Dealer
 from tailrace.records import Record
 from tailrace.services import frames, rpc
 from tailrace.services.frames import FrameReader, ProtocolError
@@ -226,16 +225,3 @@ async def test_a_backlog_of_stored_responses_does_not_cost_a_record(monkeypatch,
         await services.call(Get("response", []))
     assert [type(note) for note in stub.notes] == [Leave, Report]
     assert "4 records or stored responses were lost" in caplog.text
-
-
-async def test_a_worker_is_hung_only_if_a_connection_waits_for_it(autojump_clock):
-    ours, theirs = socket.socketpair()
-    with ours, theirs, socket.socket() as connection:
-        dealer = Dealer(ours)
-        with suppress(trio.TooSlowError), trio.fail_after(10 * HUNG_AFTER):
-            await dealer.wait_until_hung()
-            pytest.fail("an idle worker is not hung")
-        assert dealer.deal(connection)
-        with trio.fail_after(2 * HUNG_AFTER):
-            await dealer.wait_until_hung()
-        assert not dealer.deal(connection)

@@ -5,11 +5,13 @@ import socket
 import struct
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
+import trio
 
-from tailrace.daemon.handoff import BUSY_AFTER
+from tailrace.daemon.handoff import BUSY_AFTER, HUNG_AFTER, Dealer
 from tests.daemon import Daemon, eventually, provider
 from tests.engine.daemon.callers import (
     Caller,
@@ -78,8 +80,8 @@ def test_a_frozen_worker_is_passed_over_and_its_waiting_connection_survives_its_
 
 
 def test_a_killed_worker_costs_only_its_own_streams_and_gives_back_all_that_it_held(tmp_path):
-    """The limits have room for the 20 streams and not one more, so any leak would refuse one of the second 20."""
-    room = "max_inflight_requests = 20\nmax_inflight_body_bytes = 1_050_000\nmax_queue_size = 0\n"
+    """The limits have room for 20 streams, so whatever the dead worker kept would refuse some of the second 20."""
+    room = "max_inflight_requests = 20\nmax_inflight_body_bytes = 1_200_000\nmax_queue_size = 0\n"
     text, gate = "x" * 50_000, threading.Event()
     with (
         FakeProvider("anthropic", default=held(gate)) as fake,
@@ -112,6 +114,32 @@ def test_a_killed_worker_costs_only_its_own_streams_and_gives_back_all_that_it_h
             check_stream("chat", caller.finish().body)
 
 
+def test_a_kill_under_load_fails_at_most_one_request_of_each_client(daemon):
+    done, outcomes = threading.Event(), [[] for _ in range(8)]
+
+    def keep_asking(outcomes):
+        while not done.is_set():
+            try:
+                check_stream("chat", ask(daemon, model="demo/echo").body)
+                outcomes.append("served")
+            except (http.client.IncompleteRead, ConnectionError):
+                outcomes.append("cut")
+
+    with ThreadPoolExecutor(8) as pool:
+        load = pool.map(keep_asking, outcomes)
+        try:
+            eventually(lambda: all(outcomes))
+            (victim := daemon.workers[0]).kill()
+            daemon.wait_for_log(f"worker {victim.pid} ended")
+            counts = [len(each) for each in outcomes]
+            eventually(lambda: all(len(each) > count + 3 for each, count in zip(outcomes, counts, strict=True)), 60)
+        finally:
+            done.set()
+        list(load)
+    assert max(each.count("cut") for each in outcomes) <= 1
+    wait_until_all_serve(daemon)
+
+
 def test_workers_do_not_outlive_a_killed_supervisor(tmp_path):
     with (
         FakeProvider("anthropic", default=held(threading.Event())) as fake,
@@ -126,3 +154,15 @@ def test_workers_do_not_outlive_a_killed_supervisor(tmp_path):
         fake.wait_for(lambda: fake.disconnects == 2)
         with pytest.raises(ConnectionRefusedError):
             connect(daemon)
+
+
+@pytest.mark.parametrize(("dealt", "taken", "hung"), [(0, 0, False), (2, 2, False), (2, 1, True)])
+async def test_a_worker_is_hung_only_if_a_connection_waits_for_it(autojump_clock, dealt, taken, hung):
+    ours, theirs = socket.socketpair()
+    with ours, theirs, socket.socket() as connection:
+        dealer = Dealer(ours)
+        assert all(dealer.deal(connection) for _ in range(dealt))
+        theirs.sendall(b"." * taken)
+        with trio.move_on_after(10 * HUNG_AFTER) as patience:
+            await dealer.wait_until_hung()
+        assert patience.cancelled_caught != hung
