@@ -145,7 +145,7 @@ class Record:
             "in": self.usage and self.usage.input,
             "cached": self.usage and self.usage.cache_read,
             "out": self.usage and self.usage.output,
-            "cost": self.cost and f"{'~' * self.cost_estimated}{dollars(self.cost)}",
+            "cost": "unknown" if self.cost is None else self.cost and "~" * self.cost_estimated + dollars(self.cost),
             "finish": self.finish_reason,
             "retries": self.retries,
             "losses": ",".join(self.losses),

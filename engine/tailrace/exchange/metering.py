@@ -27,11 +27,11 @@ def is_free(job: Job) -> bool:
 
 def note_variant(leg: Leg) -> None:
     """What the prepared request asks for that has prices of its own."""
-    job = leg.job
-    if tier := job.record.parameters.get("service_tier"):
-        leg.attempt.service_tier = str(tier)[:_MAX_WORD]
-    if job.passing and "speed" in job.members:
-        leg.attempt.speed = str(rewrites.member(job.members, "speed"))[:_MAX_WORD]
+    job, attempt, added = leg.job, leg.attempt, leg.target.settings.extra_body
+    if tier := added.get("service_tier") or job.record.parameters.get("service_tier"):
+        attempt.service_tier = str(tier)[:_MAX_WORD]
+    if "speed" in added or ("speed" in job.members and attempt.wire in (None, job.wire)):
+        attempt.speed = str(added.get("speed") or rewrites.member(job.members, "speed"))[:_MAX_WORD]
 
 
 def note_charge(leg: Leg, ending: Ending, cap: int | None = None, choices: int = 1) -> None:

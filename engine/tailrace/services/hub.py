@@ -89,7 +89,7 @@ class Hub:
             case messages.Get():
                 return await self.stores.get(message, options)
             case messages.Put():
-                if written := self._put(message):
+                if (written := self._put(message)) is not None:
                     with trio.move_on_after(DATABASE_PATIENCE):
                         await written.wait()
             case messages.Reserve():

@@ -1,4 +1,4 @@
-"""One connection to a database. It is opened on demand, and again after any failure."""
+"""One connection to a database. It is opened on demand, and again if it breaks."""
 
 import secrets
 from collections.abc import Callable, Iterator, Sequence
@@ -54,7 +54,7 @@ class Database:
             yield
             self.run("COMMIT")
         except BaseException as error:
-            self._disconnect()
+            self._roll_back()
             if isinstance(error, self._errors):
                 raise StorageError(f"{self.name}: {' '.join(str(error).split())}") from None
             raise
@@ -107,10 +107,14 @@ class Database:
                 if not getattr(self._connection, "closed", False):
                     raise
         self._connection = self._connect()
-        outdated = self._version() < len(schema.MIGRATIONS)
-        self._prepare()
-        if outdated:
-            self._migrate()
+        try:
+            outdated = self._version() < len(schema.MIGRATIONS)
+            self._prepare()
+            if outdated:
+                self._migrate()
+        except BaseException:
+            self._disconnect()
+            raise
         return self._begin(exclusive=exclusive)
 
     def _version(self) -> int:
@@ -132,6 +136,14 @@ class Database:
         self.run("DELETE FROM tailrace_schema")
         self.run("INSERT INTO tailrace_schema VALUES (?)", len(schema.MIGRATIONS))
         self.run("COMMIT")
+
+    def _roll_back(self) -> None:
+        """The connection is kept if it can be, since our claim may hang on it."""
+        try:
+            if self._connection:
+                self._connection.rollback()
+        except self._errors:
+            self._disconnect()
 
     def _disconnect(self) -> None:
         connection, self._connection = self._connection, None

@@ -1,0 +1,145 @@
+"""The ledger by itself: periods, recovery, and transactions whose outcome is not heard."""
+
+from contextlib import ExitStack, closing
+from decimal import Decimal
+
+import pytest
+import trio
+
+from tailrace.config import load
+from tailrace.config.schema import Budget
+from tailrace.records import Attempt, Record
+from tailrace.spend import journal, reservations
+from tailrace.spend.cashier import Cashier
+from tailrace.spend.ledger import Line, line_of
+from tailrace.spend.reservations import Settlement, Wanted
+from tailrace.storage.database import StorageError
+from tailrace_streams.events import Usage
+from tailrace_streams.faults import TailraceError
+from tests.daemon import eventually
+
+USD = 10**9
+
+
+@pytest.fixture
+def node(books):
+    with ExitStack() as stack:
+        yield lambda: stack.enter_context(closing(books.database()))
+
+
+def line(day="2030-01-31"):
+    return Line(day, "a", "a", "up", "m")
+
+
+def want(number, day, per="day"):
+    return Wanted(number, line(day), USD, {"a": Budget(usd=Decimal(1), per=per)})
+
+
+def do(database, function, *arguments):
+    with database.transaction():
+        return function(database, *arguments)
+
+
+def lose_next_answer(database):
+    """The transaction commits, and its caller hears that it failed."""
+    real = database.transact
+
+    async def transact(work, **options):
+        database.transact = real
+        await real(work, **options)
+        raise StorageError("the connection was lost")
+
+    database.transact = transact
+
+
+def test_days_are_utc():
+    assert [line_of(when, None, "", "", "").day for when in (86399.9, 86400)] == ["1970-01-01", "1970-01-02"]
+
+
+@pytest.mark.parametrize("settled", [False, True])
+@pytest.mark.parametrize(
+    ("per", "refused"),
+    [
+        ("day", ["2030-01-30"]),
+        ("month", ["2030-01-30", "2030-01-31"]),
+        ("total", ["2030-01-30", "2030-01-31", "2030-02-01"]),
+    ],
+)
+def test_an_amount_counts_in_the_periods_in_which_it_was_reserved(node, per, refused, settled):
+    database, days = node(), ["2030-01-30", "2030-01-31", "2030-02-01"]
+    assert do(database, reservations.reserve, [want(9, days[0], per)]) == {}
+    if settled:
+        do(database, reservations.settle, set(), {9: Settlement(Usage(), USD, False)})
+    wanted = [want(number, day, per) for number, day in enumerate(days)]
+    assert [days[number] for number in do(database, reservations.reserve, wanted)] == refused
+
+
+def test_a_batch_across_midnight_shares_the_months_budget(node):
+    batch = [want(1, "2030-01-30", "month"), want(2, "2030-01-31", "month")]
+    assert list(do(node(), reservations.reserve, batch)) == [2]
+
+
+def test_only_what_a_departed_node_held_is_charged_and_only_once(books, node):
+    leaving, staying, starting = node(), node(), node()
+    do(leaving, reservations.reserve, [want(1, "2030-01-01")])
+    do(staying, reservations.reserve, [want(1, "2030-01-02")])
+    assert do(starting, reservations.recover) == 0
+    leaving.close()
+    assert eventually(lambda: do(starting, reservations.recover)) == USD
+    assert do(staying, reservations.recover) == 0
+    assert (books.ledger, books.estimated, books.reserved) == (1, 1, 1)
+
+
+def test_a_node_that_was_taken_for_dead_corrects_the_charge(books, node):
+    cut_off, other = node(), node()
+    do(cut_off, reservations.reserve, [want(1, "2030-01-01")])
+    cut_off.close()
+    eventually(lambda: do(other, reservations.recover))
+    for _ in range(2):
+        do(cut_off, reservations.settle, set(), {1: Settlement(Usage(1, 2), USD // 4, False)})
+    assert (books.ledger, books.enforced("a"), books.estimated) == (Decimal("0.25"), Decimal("0.25"), 0)
+
+
+async def test_a_reservation_or_settlement_whose_answer_is_lost_is_not_counted_twice(books, node, nursery):
+    cashier = Cashier(database := node())
+    nursery.start_soon(cashier.run)
+    budgets = {"a": Budget(usd=Decimal(1), per="total")}
+    lose_next_answer(database)
+    with pytest.raises(TailraceError, match="cannot reach its ledger"):
+        await cashier.reserve("worker", 1, line(), USD, 1, budgets)
+    assert books.reserved == 1
+    await cashier.reserve("worker", 2, line(), USD, 1, budgets)
+
+    lose_next_answer(database)
+    cashier.settle("worker", 2, Settlement(Usage(), USD // 2, False))
+    with pytest.raises(TailraceError):
+        await cashier.reserve("worker", 3, line(), 1, 1, budgets)
+    await cashier.reserve("worker", 4, line(), USD // 2, 1, budgets)
+    assert (books.ledger, books.reserved) == (Decimal("0.5"), Decimal("0.5"))
+
+
+@pytest.mark.parametrize("turns", range(1, 6))
+async def test_a_reservation_that_is_cancelled_at_any_point_is_released(books, node, turns):
+    cashier = Cashier(node())
+    await cashier.recover()
+    async with trio.open_nursery() as services:
+        services.start_soon(cashier.run)
+        async with trio.open_nursery() as request:
+            request.start_soon(cashier.reserve, "worker", 1, line(), USD, 1, {})
+            for _ in range(turns):
+                await trio.lowlevel.checkpoint()
+            request.cancel_scope.cancel()
+            cashier.settle("worker", 1, None)
+        services.cancel_scope.cancel()
+    assert books.enforced() == 0
+
+
+async def test_a_batch_of_records_whose_answer_is_lost_is_posted_once(books, node):
+    writer = journal.Journal(database := node(), lambda: load.parse_options(""))
+    for name in ("first", "second"):
+        attempt = Attempt("up", "m\0" + "\N{SNOWMAN}" * 500, 0, usage=Usage(1 << 62, 1), cost=Decimal(1))
+        writer.add(Record(name, 0, attempts=[attempt]))
+        if name == "first":
+            lose_next_answer(database)
+        await writer.finish()
+    assert (books.ledger, len(books.records())) == (2, 2)

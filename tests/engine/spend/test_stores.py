@@ -1,0 +1,71 @@
+"""The response and reasoning stores in a database."""
+
+import pytest
+
+from tailrace.storage.shelves import Shelves
+from tests.daemon import provider
+from tests.engine.gateway import Gateway, error_of
+from tests.engine.spend.books import client, key
+from tests.fakes import Call, FakeProvider, Say
+from tests.sdk import PlainChatDriver, Tool
+
+CLIENTS = client("a") + client("b")
+
+
+def persisting(books):
+    return books.config + ("" if books.url else "persist_stores = true\n")
+
+
+def test_a_response_is_found_by_another_node_and_by_a_later_run_within_its_scope(books, fake):
+    config = persisting(books) + CLIENTS + provider("up", fake)
+    with Gateway(config) as first, Gateway(config) as second:
+        earlier = first.ask("responses", "up/m", text="One", headers=key("a")).json()["id"]
+        later = second.ask("responses", "up/m", text="Two", previous_response_id=earlier, headers=key("a")).json()["id"]
+    with Gateway(config) as third:
+        assert third.ask("responses", "up/m", text="Three", previous_response_id=later, headers=key("a")).is_success
+        assert third.ask("responses", "up/m", previous_response_id=later, headers=key("b")).status_code == 400
+    assert [turn["content"] for turn in fake.requests[-1].body["messages"]][::2] == ["One", "Two", "Three"]
+
+
+def test_prompts_reach_the_database_only_by_a_setting(books, fake):
+    with Gateway(books.config + ("persist_stores = false\n" if books.url else "") + provider("up", fake)) as gateway:
+        earlier = gateway.ask("responses", "up/m").json()["id"]
+        assert gateway.ask("responses", "up/m", previous_response_id=earlier).is_success
+    assert books.sql("SELECT * FROM stored") == []
+
+
+def test_reasoning_state_that_a_client_discards_is_restored_by_another_node(books):
+    with FakeProvider("anthropic").script(Say(reasoning="Look.", calls=[Call("look")])) as fake:
+        config, tools = persisting(books) + provider("up", fake), [Tool("look")]
+        with Gateway(config) as first, Gateway(config) as second:
+            with PlainChatDriver(first.url, "up/m", tools=tools, reasoning=True) as driver:
+                driver.user("Hello").ask()
+                driver.results("Seen")
+            with PlainChatDriver(second.url, "up/m", tools=tools, reasoning=True) as other:
+                other.history = driver.history
+                other.ask()
+        assert fake.replayed() == fake.issued_state != []
+
+
+def test_a_store_that_cannot_be_read_is_not_an_unknown_response(books, fake):
+    config = persisting(books) + provider("up", fake)
+    with Gateway(config) as first, Gateway(config) as second:
+        books.sql("ALTER TABLE stored RENAME TO away")
+        earlier = first.ask("responses", "up/m").json()["id"]
+        assert first.ask("responses", "up/m", previous_response_id=earlier).is_success
+        reply = second.ask("responses", "up/m", previous_response_id=earlier)
+        assert reply.status_code == 503
+        assert "cannot reach the database" in error_of(reply)["message"]
+
+
+@pytest.mark.parametrize(("limit", "kept"), [(100, ["renewed", "old", "new"]), (25, ["renewed", "new"])])
+async def test_the_database_drops_what_has_expired_and_then_the_oldest(books, nursery, limit, kept):
+    shelves, lives = Shelves(books.database()), {"expired": -1, "renewed": 100, "old": 200, "new": 300}
+    nursery.start_soon(shelves.run)
+    for name, ttl in lives.items():
+        await shelves.put("reasoning", name, b"0123456789", ttl).wait()
+    shelves.renew("reasoning", ["renewed"], 400)
+    await shelves.put("response", "other", bytes(1000), 1000).wait()
+    await shelves.evict("reasoning", limit)
+    assert set(await shelves.get("reasoning", list(lives))) == set(kept)
+    assert books.sql("SELECT COUNT(*) FROM stored") == [(len(kept) + 1,)]
