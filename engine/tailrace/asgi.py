@@ -13,7 +13,7 @@ from tailrace.routing.guards import is_loopback
 from tailrace.runtime import Runtime
 from tailrace.services import budgets
 from tailrace_streams.budgets import Hold
-from tailrace_streams.faults import TailraceError, bad_request, body_too_large
+from tailrace_streams.faults import Fault, TailraceError, bad_request, body_too_large
 from tailrace_streams.http.messages import ClientGone, Headers, Inbound
 from tailrace_streams.ungrouped import Ungrouped
 
@@ -79,13 +79,7 @@ async def _decline(scope: Message, send: Send) -> None:
 async def _serve(runtime: Runtime, scope: Message, receive: Receive, send: Send) -> None:
     request, sink, hold = _inbound(scope), _AsgiSink(send), Hold(runtime.allowances[budgets.BODIES])
     try:
-        try:
-            _check_exposure(runtime, scope)
-            dispatch.screen(runtime, request)
-            request.body = await _read_body(runtime, receive, hold)
-            refusal = None
-        except TailraceError as error:
-            refusal = error.fault
+        refusal = await _read_body(runtime, scope, request, receive, hold)
         with Ungrouped():
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(_cancel_on_disconnect, receive, sink, nursery.cancel_scope)
@@ -112,16 +106,37 @@ def _inbound(scope: Message) -> Inbound:
     return Inbound(scope["method"], path, query, headers, b"", (scope.get("client") or [""])[0])
 
 
-async def _read_body(runtime: Runtime, receive: Receive, hold: Hold) -> bytes:
-    options, body = runtime.setup.options, bytearray()
+async def _read_body(runtime: Runtime, scope: Message, request: Inbound, receive: Receive, hold: Hold) -> Fault | None:
+    """Returns why the request is refused, if it is. Its body is then read and dropped.
+
+    Hypercorn's worker crashes if HTTP/2 data arrives for a request that has been answered.
+    """
+    options, body, more = runtime.setup.options, bytearray(), True
+
+    async def next_piece() -> bytes:
+        nonlocal more
+        if (message := await receive())["type"] != "http.request":
+            raise ClientGone
+        more = message.get("more_body", False)
+        return bytes(message.get("body", b""))
+
     with trio.move_on_after(options.request_body_read_timeout):
-        while (message := await receive())["type"] == "http.request":
-            body += message.get("body", b"")
-            if len(body) > options.max_request_bytes:
-                raise body_too_large(options.max_request_bytes)
-            await hold.reach(len(body))
-            if not message.get("more_body"):
-                return bytes(body)
+        try:
+            _check_exposure(runtime, scope)
+            dispatch.screen(runtime, request)
+            while more:
+                body += await next_piece()
+                if len(body) > options.max_request_bytes:
+                    raise body_too_large(options.max_request_bytes)
+                await hold.reach(len(body))
+        except TailraceError as error:
+            body.clear()
+            hold.release()
+            while more:
+                await next_piece()
+            return error.fault
+        request.body = bytes(body)
+        return None
     raise ClientGone
 
 

@@ -2,6 +2,8 @@
 
 from typing import Literal, final
 
+import msgspec
+
 from tailrace.config.providers import presets
 from tailrace.config.schema import Settings
 from tailrace_streams import jsontext
@@ -12,6 +14,14 @@ from tailrace_wires.errors import read_error
 from tailrace_wires.lowering import steps
 from tailrace_wires.registry import FRONTS, WIRES
 from tailrace_wires.replies import ReplyRules
+from tailrace_wires.responses.history import unknown_response
+
+
+class _Chained(msgspec.Struct):
+    previous_response_id: str | None = None
+
+
+_CHAINED = msgspec.json.Decoder(_Chained)
 
 
 @final
@@ -48,6 +58,8 @@ class Translation:
         self._front, self._losses = FRONTS[client], Losses()
         jsontext.check_depth(request)
         decoded, self._encoder = self._front.decode_request(request, self._losses)
+        if client == "responses" and (previous := jsontext.decode(_CHAINED, request).previous_response_id):
+            raise unknown_response(previous)
         fitted = steps.fit(decoded, wire, settings, self._losses, model=model or decoded.model, origin=provider)
         self.stream = decoded.stream
         self.path = wire.path(fitted.request.model, self.stream)

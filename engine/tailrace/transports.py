@@ -3,10 +3,12 @@
 import functools
 import os
 from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
 
 import trio
 
 from tailrace.config.schema import Options
+from tailrace.routing.guards import is_loopback
 from tailrace_streams.http.messages import Origin
 from tailrace_streams.http.pool import Pool
 from tailrace_streams.http.transport import Transport, TransportLimits
@@ -59,4 +61,7 @@ def _is_proxied(origin: Origin) -> bool:
     from urllib.request import getproxies_environment, proxy_bypass
 
     proxies = getproxies_environment()
-    return bool({origin.scheme, "all"} & set(proxies)) and not proxy_bypass(origin.authority)
+    if not (proxy := proxies.get(origin.scheme) or proxies.get("all")) or proxy_bypass(origin.authority):
+        return False
+    # A proxy on another machine cannot reach a server on this one, and has no business seeing its traffic.
+    return not is_loopback(origin.host) or is_loopback(urlsplit(f"//{proxy.rpartition('://')[2]}").hostname or "")

@@ -59,7 +59,11 @@ async def test_it_speaks_http_2_over_tls(fake, tmp_path):
         hypercorn_serving(AsgiApp(engine_for(fake)), certfile=pem, keyfile=pem) as url,
         httpx.AsyncClient(http2=True, verify=trusting) as client,
     ):
+        refused = await client.post(
+            f"{url}/v1/messages", content=bytes(1 << 20), headers={"origin": "https://page.test"}
+        )
         response = await client.post(f"{url}/v1/messages", json=BODY)
+    assert refused.status_code == 403
     assert response.http_version == "HTTP/2"
     check_stream("anthropic", response.content)
 

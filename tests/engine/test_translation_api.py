@@ -65,5 +65,9 @@ def test_nothing_follows_an_error():
 def test_bad_input_names_its_cause():
     with pytest.raises(TailraceError, match=r"messages\[0\]"):
         Translation(b'{"model": "m", "messages": [1]}', client="chat", upstream="anthropic")
+    with pytest.raises(TailraceError, match="resp_1"):
+        Translation(
+            b'{"model": "m", "input": "Hi", "previous_response_id": "resp_1"}', client="responses", upstream="chat"
+        )
     with pytest.raises(ValueError, match="upstream must be one of"):
         Translation(request(True), client="anthropic", upstream="openai")
