@@ -1,5 +1,6 @@
 """A benchmark as a user runs it: announced, shown, stopped by a signal or not, and reported."""
 
+import gc
 import sys
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -18,6 +19,7 @@ def conduct(
 ) -> int:
     """Returns the exit status. `close` releases the endpoints' connections."""
     print(terminal.announcement(benchmark), file=sys.stderr, flush=True)
+    gc.freeze()  # or a full collection of all that was imported would look like a slow token
     results = collect(benchmark, interrupted=trio.run(_run, benchmark, close))
     try:
         _save(results, benchmark, json_path, html_path)

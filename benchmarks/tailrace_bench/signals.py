@@ -14,7 +14,8 @@ INTERRUPTED = 128 + signal.SIGINT
 async def until_signalled(work: Callable[[], Awaitable[object]]) -> bool:
     """Returns whether a signal stopped the work."""
     signalled = False
-    with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals, Ungrouped():
+    hangup = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]  # as under nohup
+    with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, *hangup) as signals, Ungrouped():
 
         async def listen(scope: trio.CancelScope) -> None:
             nonlocal signalled

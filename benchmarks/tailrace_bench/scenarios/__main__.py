@@ -1,6 +1,7 @@
 """`python -m tailrace_bench.scenarios NAME`."""
 
 import functools
+import gc
 import sys
 from collections.abc import Awaitable, Callable
 
@@ -25,6 +26,7 @@ def main() -> None:
 
 def _run(scenario: Callable[..., Awaitable[None]], /, **options: object) -> None:
     verdicts = Verdicts()
+    gc.set_threshold(100_000)  # with thousands of streams, collecting would take more time than serving them
     try:
         interrupted = trio.run(until_signalled, functools.partial(scenario, verdicts, **options))
     except* (BenchError, TailraceError) as errors:

@@ -15,8 +15,10 @@ from tailrace_streams.events import Delta, Event
 _STARTS = 5
 _STREAMS = 5000
 _SLOW = Behaviour(gap=2, tokens=10_000)
-_OPENING_AT_ONCE = 50
+_OPENING_AT_ONCE = 250
 _PATIENCE = 300
+_SETTINGS = f"read_header_timeout = {_PATIENCE}"
+"""On a busy machine, this process can be slow to follow a connection with its request."""
 
 
 async def idle(verdicts: Verdicts) -> None:
@@ -39,7 +41,7 @@ async def streams(verdicts: Verdicts) -> None:
     if resource.getrlimit(resource.RLIMIT_NOFILE)[1] < (needed := 2 * _STREAMS + 100):
         raise BenchError(f"this needs a hard limit of {needed} open files; see ulimit -Hn")
     for pair in (("anthropic", "chat"), ("responses", "anthropic"), ("chat", "chat")):
-        async with open_rig() as rig, trio.open_nursery() as nursery:
+        async with open_rig(settings=_SETTINGS) as rig, trio.open_nursery() as nursery:
             endpoint = rig.endpoint(*pair)
             await ask(endpoint, endpoint.encode(GREETING), lambda events: None)
             before = resident_bytes(rig.tree)

@@ -1,0 +1,19 @@
+"""The scenarios judge speed, so no test runs one. What they stand on must still work."""
+
+from tailrace_bench.scenarios.rig import open_rig, resident_bytes
+from tailrace_bench.scenarios.traffic import Traffic, drive
+from tailrace_wires.registry import FRONTS, WIRES
+
+
+async def test_the_rig_carries_traffic_on_every_route_and_leaves_nothing_behind():
+    traffic = Traffic(users=2, history=3, tokens=5)
+    async with open_rig() as rig:
+        for client in FRONTS:
+            for upstream in WIRES:
+                assert await drive(rig, rig.endpoint(client, upstream), traffic, 0) == 2
+        assert await drive(rig, rig.endpoint("anthropic", "chat"), Traffic(users=1, argument_tokens=300), 0) == 1
+        tree = rig.tree
+        assert len(tree) == 2
+        assert resident_bytes(tree) > resident_bytes(tree[:1]) > 0
+    assert not tree[0].is_running()
+    assert not rig.daemon.log.exists()
