@@ -1,6 +1,6 @@
 """The scenarios judge speed, so no test runs one. What they stand on must still work."""
 
-from tailrace_bench.scenarios.rig import open_rig, resident_bytes
+from tailrace_bench.scenarios.rig import cpu_seconds, open_rig, resident_bytes
 from tailrace_bench.scenarios.traffic import Traffic, drive
 from tailrace_wires.registry import FRONTS, WIRES
 
@@ -14,6 +14,8 @@ async def test_the_rig_carries_traffic_on_every_route_and_leaves_nothing_behind(
         assert await drive(rig, rig.endpoint("anthropic", "chat"), Traffic(users=1, argument_tokens=300), 0) == 1
         tree = rig.tree
         assert len(tree) == 2
+        counted = sum(sum(process.cpu_times()[:2]) for process in tree)
+        assert counted <= cpu_seconds(tree) < counted + 0.5
         assert resident_bytes(tree) > resident_bytes(tree[:1]) > 0
     assert not tree[0].is_running()
     assert not rig.daemon.log.exists()

@@ -11,7 +11,7 @@ from tailrace_bench.scenarios.verdicts import Verdicts
 
 _ROUNDS = 3
 _LEAST_CPU = 0.3
-"""Seconds in a round. The kernel reports CPU time in hundredths."""
+"""Seconds of the daemon's CPU in a round."""
 
 _PACED = Traffic(users=50, tokens=50, gap=0.02)
 _SHAPES = {"paced": _PACED, "burst": Traffic(tokens=2000), "small": Traffic(users=8), "agent": Traffic(history=80)}

@@ -86,7 +86,8 @@ async def open_rig(*, workers: int = 1, settings: str = "") -> AsyncIterator[Rig
 
 
 def cpu_seconds(tree: Iterable[psutil.Process]) -> float:
-    return sum(sum(process.cpu_times()[:2]) for process in tree)
+    """From each process's CPU clock, whose id is Linux's `clock_getcpuclockid`. psutil counts only hundredths."""
+    return sum(time.clock_gettime(~process.pid << 3 | 2) for process in tree)
 
 
 def resident_bytes(tree: Iterable[psutil.Process]) -> int:
