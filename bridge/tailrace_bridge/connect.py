@@ -48,7 +48,6 @@ _KIND_OF_STATUS: dict[int, FaultKind] = {
     504: "timeout",
     529: "overloaded",
 }
-_PASSED_ON = (202, 204, 205)
 
 # These would ask for compression, or contradict the framing.
 _WITHHELD = frozenset(
@@ -90,8 +89,9 @@ def request_headers(target: Target, content_type: str) -> dict[str, str]:
         "connect-protocol-version": "1",
         "te": "trailers",
         "content-type": content_type,
-        "authorization": f"Bearer {target.token}",
     }
+    if target.token:
+        headers["authorization"] = f"Bearer {target.token}"
     for name, value in headers.items():
         if not (_HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value)):
             raise bad_request(f"the header {echo(name)} has characters that cannot be sent")
@@ -105,8 +105,8 @@ async def expect_ok(stream: Http2Stream, token: str) -> None:
     if status == 200:
         return
     message = f"Cursor answered HTTP {status}"
-    if not 400 <= status < 600:
-        raise TailraceError(Fault(status if status in _PASSED_ON else 502, "upstream", message, "upstream_error"))
+    if not 400 <= status < 600:  # to an SDK, a 202 or a 204 would be a stream that finished with nothing to say
+        raise TailraceError(Fault(502, "upstream", message, "upstream_error"))
     error = await _read_error(stream)
     if quoted := error.quote(token):
         message += f": {quoted}"

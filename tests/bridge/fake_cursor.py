@@ -213,10 +213,10 @@ class FakeCursor:
         assert headers[":method"] == "POST"
         assert headers["content-type"] == ("application/proto" if unary else "application/connect+proto")
         assert (headers["connect-protocol-version"], headers["te"]) == ("1", "trailers")
-        assert headers["authorization"].startswith("Bearer ")
+        assert headers.get("authorization", "Bearer ").startswith("Bearer ")
         assert "connect-accept-encoding" not in headers
 
-        if self.token and headers["authorization"] != f"Bearer {self.token}":
+        if "authorization" not in headers or (self.token and headers["authorization"] != f"Bearer {self.token}"):
             await run.refuse(401, b'{"code":"unauthenticated","message":"bad token"}')
         elif unary:
             await run.peer.until(lambda: run.peer.body_ended)

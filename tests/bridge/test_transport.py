@@ -86,7 +86,7 @@ async def test_a_target_that_cannot_be_sent_is_a_400(flaw):
         (429, 429, "rate_limit"),
         (500, 500, "unavailable"),
         (504, 504, "timeout"),
-        (202, 202, "upstream"),
+        (202, 502, "upstream"),
         (201, 502, "upstream"),
         (307, 502, "upstream"),
     ],

@@ -1,5 +1,7 @@
 """A leg whose events come from a Cursor run, which the hub owns."""
 
+from attrs import evolve
+
 from tailrace.exchange.translated import EventLeg
 from tailrace.routing import outbound
 from tailrace.services.messages import CloseRun, OpenRun, ReadRun
@@ -27,6 +29,8 @@ class CursorLeg(EventLeg):
 
     async def prepare(self) -> None:
         job, target = self.job, self.target
+        if target.settings.late_system != "keep":  # Cursor has a place for them, ahead of the history
+            target = self.target = evolve(target, settings=evolve(target.settings, late_system="keep"))
         self._prompt = prompt.lower(await self._fit(_RULES), job.losses)
         self._enforce_loss_policy()
         self.attempt.model = self._prompt.model.id

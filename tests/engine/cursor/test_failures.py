@@ -7,6 +7,7 @@ import pytest
 from tests.bridge.fake_cursor_wire import envelope, text, tokens
 from tests.bridge.harness import TOKEN, says
 from tests.daemon import Daemon, provider
+from tests.engine.daemon.callers import ask
 from tests.fakes import DEFAULT_TEXT, FakeProvider
 from tests.legal import check_stream
 from tests.sdk import API_ERRORS, DRIVERS, BrokenReply
@@ -52,10 +53,16 @@ def test_an_error_before_any_output_chooses_the_status(client, cursor, code, sta
     assert (response.status_code, code in response.text) == (status, True)
 
 
-@pytest.mark.parametrize(("sent", "seen"), [(401, 401), (503, 503), (302, 502)])
+@pytest.mark.parametrize(("sent", "seen"), [(401, 401), (503, 503), (302, 502), (202, 502)])
 def test_an_http_error_keeps_its_status_and_loses_the_token(client, cursor, sent, seen):
     cursor.play(lambda run: run.refuse(sent, f"no to {TOKEN}".encode()))
     assert failure(client(), True).status_code == seen
+
+
+def test_without_a_key_no_empty_token_is_sent(daemon, cursor):
+    cursor.play()
+    assert ask(daemon, headers={"x-proxy-base-url": cursor.url, "x-proxy-format": "cursor"}).status == 401
+    assert "authorization" not in cursor.requests[0]
 
 
 def test_a_cold_start_that_stays_empty_is_an_error(client, cursor):

@@ -114,6 +114,25 @@ def test_the_model_is_unfused_and_only_the_profiles_headers_go(client, cursor, d
     assert (record["provider"], record["model"], record["usage"]["input"]) == ("cursor", "claude-opus-4-6", 2706)
 
 
+@pytest.mark.parametrize("route", ["configured", "by header"])
+def test_a_late_system_message_moves_to_the_front(client, cursor, route):
+    cursor.play(says(text("Hi")))
+    sdk = client(route=route)
+    sdk.history.append({"role": "system", "content": "Be brief."})
+    sdk.ask()
+    [run] = cursor.runs
+    assert (run.history, run.question) == ([{"role": "system", "content": "Be brief."}], "What is the weather?")
+
+
+def test_a_responses_client_can_resume_by_previous_response_id(client, cursor):
+    cursor.play(calls("a"))
+    responses = client("responses").sdk.responses
+    first = responses.create(model="cursor/auto", input="What is the weather?")
+    output = {"type": "function_call_output", "call_id": "a", "output": "rain"}
+    second = responses.create(model="cursor/auto", previous_response_id=first.id, input=[output])
+    assert (second.output_text, len(cursor.runs)) == ("resumed with {'a': 'rain'}", 1)
+
+
 def test_a_header_can_replace_the_path(client, cursor):
     cursor.play(says(text("Hi")))
     assert client(route="by header", headers={"x-proxy-path": "v2/Run"}).ask().text == "Hi"

@@ -119,6 +119,16 @@ def test_garbage_reads_the_same_however_it_is_split_and_spoils_nothing_before_it
     assert [message.change for message in seen[: len(changes)]] == changes
 
 
+@pytest.mark.parametrize(
+    "payload",
+    [b"", b"\x81\xa4body\xdd\xff\xff\xff\xff", b"\x81\xa1x" * 200_000, b"\x81\xa4kind\xa1\xff", {"kind": "Call"}],
+    ids=["empty", "a vast array", "deep", "not UTF-8", "a base class"],
+)
+def test_a_hostile_frame_is_a_protocol_error(payload):
+    seen, error = read_in_pieces(framed(payload), [])
+    assert (seen, bool(error)) == ([], True)
+
+
 def test_a_frame_is_a_length_and_named_fields_with_bytes_as_bin():
     buffer = bytearray()
     frames.append(buffer, frames.Frame("Put", 3, Put("response", "key", b"\xff")))
