@@ -21,13 +21,15 @@ class Finite(click.FloatRange):
         return number
 
 
-def sweep(each: click.IntRange | Finite) -> Callable[[click.Context, click.Parameter, str | None], list[Any]]:
+def sweep(
+    each: Callable[[Any, click.Parameter, click.Context], object],
+) -> Callable[[click.Context, click.Parameter, str | None], list[Any]]:
     """The callback for an option that takes one value, or several with commas between."""
 
     def read(context: click.Context, option: click.Parameter, text: str | None) -> list[Any]:
         words = (text or "").replace(",", " ").split()
         if text is not None and not 1 <= len(words) <= MAX_SWEEP:
             raise click.BadParameter(f"expected 1 to {MAX_SWEEP} values, such as 1,8,32.")
-        return list(dict.fromkeys(each.convert(word, option, context) for word in words))
+        return list(dict.fromkeys(each(word, option, context) for word in words))
 
     return read
