@@ -1,0 +1,94 @@
+"""`tailrace run`."""
+
+import resource
+import shutil
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from tailrace.cli.configs import config_option
+from tailrace.cli.serve import launching
+
+if TYPE_CHECKING:
+    from tailrace.companion.clients import Invocation
+    from tailrace.companion.tally import Tally
+    from tailrace.config.load import Config
+    from tailrace.daemon.supervisor import Launch
+    from tailrace.routing.router import Target
+
+
+class _CannotRun(click.ClickException):
+    exit_code = 127
+
+
+@click.command("run", context_settings={"allow_interspersed_args": False})
+@click.option("--model", required=True, metavar="NAME", help="provider/model, or a name from [models] in the config.")
+@config_option
+@click.argument("program", nargs=-1, required=True, metavar="-- COMMAND [ARGS]...")
+def command(model: str, config_path: Path | None, program: tuple[str, ...]) -> None:
+    """Run Claude Code, Codex or any program on a model of your choice.
+
+    A private gateway runs for as long as the command does. No file of the command's is changed.
+
+    \b
+    Example:
+      tailrace run --model deepseek/deepseek-chat -- claude
+    """
+    import trio
+    from attrs import evolve
+
+    from tailrace.companion import clients, private
+    from tailrace.companion.tally import Tally
+    from tailrace.config import load
+
+    if not shutil.which(program[0]):
+        raise _CannotRun(f"there is no command {program[0]!r}; install it, or give its path")
+    tally, descriptors = Tally(), resource.getrlimit(resource.RLIMIT_NOFILE)
+    with private.held_log() as stderr, launching("127.0.0.1:0", 1, config_path) as launch:
+        resource.setrlimit(resource.RLIMIT_NOFILE, descriptors)  # the raised limit is for the worker alone
+        targets = _targets(model, launch.config)
+        text = private.private_config(launch.text, tuple(f"{t.provider}/{t.model}" for t in targets))
+        launch = evolve(launch, config=load.parse(text), text=text, path=None)
+        offer = clients.Offer(launch.url, launch.config.client_keys[private.CLIENT], model, targets)
+        outcome = trio.run(_run, launch, clients.invocation(program, offer, launch.config), stderr, tally)
+    if isinstance(outcome, OSError):
+        raise _CannotRun(f"cannot run {program[0]!r}: {outcome.strerror}")
+    click.echo("\n".join(tally.lines()), err=True)
+    raise SystemExit(outcome)
+
+
+def _targets(model: str, config: "Config") -> "tuple[Target, ...]":
+    """A wrong name or a missing key is reported here, where the client would bury it under retries."""
+    from tailrace import demo
+    from tailrace.config.load import DEMO
+    from tailrace.routing.router import Router
+    from tailrace_streams.faults import TailraceError
+
+    try:
+        targets = Router(config, {DEMO: demo.echo}).by_name(model)
+    except TailraceError as error:
+        raise click.ClickException(error.fault.message) from None
+    if not any(target.has_key for target in targets):
+        first = targets[0]
+        raise click.ClickException(f"the provider {first.provider} has no key: set {first.settings.api_key_env}")
+    return targets
+
+
+async def _run(launch: "Launch", invocation: "Invocation", stderr: int, tally: "Tally") -> int | OSError:
+    import trio
+
+    from tailrace.companion import child
+    from tailrace.daemon.supervisor import Supervisor
+
+    supervisor = Supervisor(launch, tally.add)
+    outcome: int | OSError
+    with trio.open_signal_receiver(*child.catchable_signals()) as signals:
+        async with trio.open_nursery() as nursery:
+            await nursery.start(supervisor.run)
+            try:
+                outcome = await child.run(invocation, stderr, signals)
+            except OSError as error:
+                outcome = error
+            supervisor.stop(0)
+    return outcome

@@ -1,0 +1,1 @@
+"""`tailrace run`: a private daemon that lives as long as one client program."""

@@ -1,0 +1,127 @@
+"""Pointing a client program at the daemon, through its environment and arguments alone."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from attrs import field, frozen
+
+from tailrace.config.load import Config
+from tailrace.config.providers import presets
+from tailrace.routing.router import Target
+from tailrace_streams import jsontext
+
+_KEY_VARIABLE = "TAILRACE_KEY"
+_CLAUDE_MODELS = (
+    "ANTHROPIC_MODEL",
+    "ANTHROPIC_DEFAULT_FABLE_MODEL",
+    "ANTHROPIC_DEFAULT_OPUS_MODEL",
+    "ANTHROPIC_DEFAULT_SONNET_MODEL",
+    "ANTHROPIC_DEFAULT_HAIKU_MODEL",
+)
+_CLAUDE_DETOURS = (
+    "ANTHROPIC_API_KEY",
+    "CLAUDE_CODE_OAUTH_TOKEN",
+    "CLAUDE_CODE_USE_ANTHROPIC_AWS",
+    "CLAUDE_CODE_USE_BEDROCK",
+    "CLAUDE_CODE_USE_FOUNDRY",
+    "CLAUDE_CODE_USE_MANTLE",
+    "CLAUDE_CODE_USE_VERTEX",
+)
+
+
+@frozen
+class Offer:
+    """What a client is told. The limits are the least among the targets, as any of them may answer."""
+
+    url: str
+    key: str = field(repr=False)
+    model: str
+    targets: Sequence[Target]
+
+    @property
+    def context_window(self) -> int | None:
+        return _least(target.settings.context_window for target in self.targets)
+
+    @property
+    def max_output(self) -> int | None:
+        return _least(target.settings.max_output for target in self.targets)
+
+    def reaches(self, maker: str, wire: str) -> bool:
+        """Whether requests pass untranslated to the client's own maker, which alone runs its hosted tools."""
+        base_url = presets()[maker].settings().base_url
+        return all(
+            (target.wire, target.settings.base_url, target.settings.normalize) == (wire, base_url, False)
+            for target in self.targets
+        )
+
+
+@frozen
+class Invocation:
+    arguments: list[str]
+    environment: dict[str, str] = field(repr=False)
+
+
+def invocation(command: Sequence[str], offer: Offer, config: Config) -> Invocation:
+    program, *arguments = command
+    environment = _without_secrets(config) | _proxy_exemption(config.environ)
+    environment |= {"TAILRACE_URL": offer.url, _KEY_VARIABLE: offer.key, "TAILRACE_MODEL": offer.model}
+    ours = {"claude": _claude, "codex": _codex}.get(Path(program).stem, _any_program)(offer, environment)
+    # Ours come first, so that the user's own arguments win.
+    return Invocation([program, *ours.arguments, *arguments], ours.environment)
+
+
+def _claude(offer: Offer, inherited: dict[str, str]) -> Invocation:
+    limits = {"CLAUDE_CODE_MAX_CONTEXT_TOKENS": offer.context_window, "CLAUDE_CODE_MAX_OUTPUT_TOKENS": offer.max_output}
+    environment = {name: str(limit) for name, limit in limits.items() if limit}
+    environment |= {name: value for name, value in inherited.items() if name not in _CLAUDE_DETOURS}
+    environment |= dict.fromkeys(_CLAUDE_MODELS, offer.model) | {
+        "ANTHROPIC_BASE_URL": offer.url,
+        # It would ask the user to approve each new ANTHROPIC_API_KEY.
+        "ANTHROPIC_AUTH_TOKEN": offer.key,
+        # Or a base URL in the user's settings.json would beat ours.
+        "CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST": "1",
+    }
+    return Invocation([] if offer.reaches("anthropic", "anthropic") else ["--disallowedTools=WebSearch"], environment)
+
+
+def _codex(offer: Offer, inherited: dict[str, str]) -> Invocation:
+    settings = {
+        "model": offer.model,
+        "model_provider": "tailrace",
+        "model_providers.tailrace.name": "tailrace",
+        "model_providers.tailrace.base_url": f"{offer.url}/v1",
+        "model_providers.tailrace.env_key": _KEY_VARIABLE,
+        "model_providers.tailrace.wire_api": "responses",
+        "model_context_window": offer.context_window,
+        "web_search": None if offer.reaches("openai", "responses") else "disabled",
+    }
+    options = [("-c", f"{name}={jsontext.encode(value).decode()}") for name, value in settings.items() if value]
+    return Invocation([word for option in options for word in option], inherited)
+
+
+def _any_program(offer: Offer, inherited: dict[str, str]) -> Invocation:
+    environment = {name: value for name, value in inherited.items() if name != "ANTHROPIC_AUTH_TOKEN"}
+    environment |= dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE"), f"{offer.url}/v1")
+    environment |= dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY"), offer.key)
+    environment |= dict.fromkeys(("OPENAI_MODEL", "ANTHROPIC_MODEL"), offer.model)
+    return Invocation([], environment | {"ANTHROPIC_BASE_URL": offer.url})
+
+
+def _without_secrets(config: Config) -> dict[str, str]:
+    """An agent prints its environment as readily as any file."""
+    layers = [layer for provider in (*presets().values(), *config.providers.values()) for layer in provider.layers]
+    secret = {value for layer in layers for name, value in layer.values.items() if name.endswith("_env")}
+    secret |= {client.key_env for client in config.options.clients.values()}
+    return {name: value for name, value in config.environ.items() if name not in secret}
+
+
+def _proxy_exemption(environ: Mapping[str, str]) -> dict[str, str]:
+    """An outbound proxy would be handed the key, and could not reach our loopback."""
+    exempt = environ.get("no_proxy") or environ.get("NO_PROXY")
+    if exempt == "*" or not any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in environ):
+        return {}
+    return dict.fromkeys(("no_proxy", "NO_PROXY"), f"{exempt},127.0.0.1" if exempt else "127.0.0.1")
+
+
+def _least(limits: Iterable[int | None]) -> int | None:
+    return min(filter(None, limits), default=None)

@@ -1,0 +1,46 @@
+"""What makes a daemon private: a key that only its client knows, and a log that stays off the client's terminal."""
+
+import os
+import secrets
+import sys
+import tempfile
+import tomllib
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import tomli_w
+
+CLIENT = "run"
+"""The name under which the client's requests are recorded, and may be given a budget."""
+SHOWN_LOG_LINES = 30
+
+# For reviews, titles and sub-agents, clients ask for their makers' models by name, whatever model the user chose.
+_MAKERS_MODELS = ("claude-*", "gpt-*", "codex-*", "o[1-9]", "o[1-9]-*")
+
+
+def private_config(text: str, targets: tuple[str, ...]) -> str:
+    """The user's config, with a client key and with `targets` for the makers' models that it does not route."""
+    table = tomllib.loads(text)
+    client = table.setdefault("clients", {}).setdefault(CLIENT, {})
+    if not ("key" in client or "key_env" in client):
+        client["key"] = f"tailrace-{secrets.token_hex(24)}"
+    for glob in _MAKERS_MODELS:
+        table.setdefault("models", {}).setdefault(glob, list(targets))
+    return tomli_w.dumps(table)
+
+
+@contextmanager
+def held_log() -> Iterator[int]:
+    """Hold back the standard error of this process and its workers until the block ends. Yields the real one."""
+    with tempfile.TemporaryFile("a+", errors="replace") as log:
+        real = os.dup(2)
+        os.dup2(log.fileno(), 2)
+        try:
+            yield real
+        finally:
+            sys.stderr.flush()
+            os.dup2(real, 2)
+            os.close(real)
+            log.seek(0)
+            sys.stderr.writelines(deque(log, SHOWN_LOG_LINES))
