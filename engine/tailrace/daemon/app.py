@@ -1,5 +1,7 @@
 """The engine, as the HTTP server sees it."""
 
+import trio
+
 from tailrace import dispatch
 from tailrace.config.schema import Options
 from tailrace.runtime import Runtime
@@ -7,16 +9,20 @@ from tailrace_streams.faults import Fault, bad_request
 from tailrace_streams.http.link import Link
 from tailrace_streams.http.messages import Inbound, Sink
 from tailrace_streams.http.server import ServerLimits
+from tailrace_wires.registry import FRONTS
 
 
 class App:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
+        self._stopping = trio.Event()
+
+    def stop(self) -> None:
+        """Have each WebSocket close once it is idle."""
+        self._stopping.set()
 
     def screen(self, request: Inbound) -> None:
-        """A stranger's body is not even read."""
-        if request.path != dispatch.HEALTH_PATH:
-            self._runtime.setup.guards.admit(request)
+        dispatch.screen(self._runtime, request)
 
     async def refuse(self, request: Inbound, fault: Fault, sink: Sink) -> None:
         await dispatch.respond(self._runtime, request, sink, refusal=fault)
@@ -25,7 +31,11 @@ class App:
         await dispatch.respond(self._runtime, request, sink)
 
     async def upgrade(self, request: Inbound, link: Link, early: bytes) -> None:
-        raise bad_request("there is no WebSocket at this path", status=426)
+        if request.path != (path := FRONTS["responses"].path):
+            raise bad_request(f"there is no WebSocket at this path; there is one at {path}", status=426)
+        from tailrace.daemon import responses_socket  # most workers never need it
+
+        await responses_socket.serve(self._runtime, request, link, early, self._stopping)
 
 
 def server_limits(options: Options) -> ServerLimits:

@@ -50,6 +50,7 @@ class Worker:
                 self._nursery.cancel_scope.cancel()
             elif not self._serving[1].stopping:
                 self._serving[1].stop()
+                self._app.stop()
                 self._nursery.start_soon(self._drain, *self._serving)
 
     def _configure(self, command: Configure) -> None:
@@ -61,7 +62,8 @@ class Worker:
             server.limits = server_limits(config.options)
         else:
             runtime = Runtime(config, self._services, command.via, public=command.public)
-            server = Server(App(runtime), server_limits(config.options), runtime.allowances[budgets.BODIES])
+            self._app = App(runtime)
+            server = Server(self._app, server_limits(config.options), runtime.allowances[budgets.BODIES])
             self._serving = runtime, server
             self._nursery.start_soon(runtime.keep_tidy)
             self._nursery.start_soon(self._serve, server)

@@ -1,0 +1,234 @@
+"""Responses over WebSocket. Each `response.create` becomes the POST that it stands for, with its whole history.
+
+No upstream can be asked to remember a `store: false` response, so the connection does: each lane keeps its last one.
+"""
+
+from contextlib import suppress
+from functools import partial
+
+import msgspec
+import trio
+from attrs import define, evolve, frozen
+
+from tailrace import dispatch, refusals
+from tailrace.daemon import websocket
+from tailrace.daemon.responses_events import EventSink
+from tailrace.routing import steering
+from tailrace.routing.rewrites import Members
+from tailrace.runtime import Runtime
+from tailrace.services import budgets
+from tailrace_streams import jsontext
+from tailrace_streams.budgets import Hold
+from tailrace_streams.events import Finish, TurnStart
+from tailrace_streams.faults import Fault, TailraceError, bad_request, body_too_large, busy, echo
+from tailrace_streams.http.link import Link
+from tailrace_streams.http.messages import Headers, Inbound, reply
+from tailrace_wires.responses import history
+from tailrace_wires.responses.reply_out import ResponsesEncoder
+from tailrace_wires.shape import Shape
+
+MAX_RUNNING = 16
+MAX_PENDING = 256
+MAX_STREAM_IDS = 32
+MAX_STREAM_ID_LENGTH = 256
+LIFETIME = 3600
+
+_EXPIRED = bad_request(
+    f"this connection has reached its limit of {LIFETIME // 60} minutes; open another",
+    code="websocket_connection_limit_reached",
+).fault
+_STOPPING = busy("this connection is closing as tailrace shuts down; open another").fault
+_NOT_IN_A_POST = ("type", "stream_id", "generate")
+_HANDSHAKE_HEADERS = ("sec-websocket-", "content-")
+_WARM_UP = {"store": False, "tools": [], "tool_choice": "auto", "parallel_tool_calls": True}
+
+
+class _Create(Shape):
+    type: str
+    stream_id: str | None = None
+    generate: bool | None = None
+    model: str | None = None
+    previous_response_id: str | None = None
+
+
+_CREATE = msgspec.json.Decoder(_Create)
+_MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+
+
+@frozen
+class _Kept:
+    id: str
+    stored: bytes
+    base: msgspec.Raw | None
+    """The `previous_response_id` that its history begins with, if that is kept elsewhere."""
+
+
+@define
+class _Lane:
+    hold: Hold
+    """For what is kept."""
+    latest: trio.Event | None = None
+    """Set when the latest request has been answered."""
+    kept: _Kept | None = None
+
+    def forget(self) -> None:
+        self.kept = None
+        self.hold.release()
+
+
+async def serve(runtime: Runtime, request: Inbound, link: Link, early: bytes, stopping: trio.Event) -> None:
+    if refusals.wire_of(request) != "responses":
+        raise bad_request("a WebSocket carries the Responses wire only; leave out X-Proxy-In-Format")
+    options = runtime.setup.options
+    runtime.setup.guards.identify(request, steering.read_steering(request))
+    async with websocket.accept(
+        request,
+        link,
+        early,
+        max_message_bytes=options.max_request_bytes,
+        write_timeout=options.sse_write_progress_timeout,
+        hold=Hold(runtime.allowances[budgets.BODIES]),
+    ) as socket:
+        await _Session(runtime, request, socket).run(stopping)
+
+
+class _Session:
+    def __init__(self, runtime: Runtime, handshake: Inbound, socket: websocket.WebSocket) -> None:
+        self._runtime = runtime
+        self._bodies = runtime.allowances[budgets.BODIES]
+        self._socket = socket
+        self._post = Inbound("POST", handshake.path, handshake.query, _post_headers(handshake), peer=handshake.peer)
+        self._lanes: dict[str | None, _Lane] = {}
+        self._running = trio.CapacityLimiter(MAX_RUNNING)
+        self._pending: set[trio.Event] = set()
+        self._retiring: Fault | None = None
+
+    async def run(self, stopping: trio.Event) -> None:
+        try:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._retire, stopping, nursery.cancel_scope)
+                try:
+                    while True:
+                        await self._take(await self._socket.receive(), nursery)
+                except TailraceError as error:
+                    await self._refuse(error.fault, None)
+                nursery.cancel_scope.cancel()
+        finally:
+            for lane in self._lanes.values():
+                lane.forget()
+
+    async def _retire(self, stopping: trio.Event, session: trio.CancelScope) -> None:
+        """Take no more requests, and close once those that were taken have been answered."""
+        with trio.move_on_after(LIFETIME):
+            await stopping.wait()
+        self._retiring = _STOPPING if stopping.is_set() else _EXPIRED
+        for answered in list(self._pending):
+            await answered.wait()
+        if stopping.is_set():
+            self._socket.close_code = websocket.GOING_AWAY
+        else:
+            await EventSink(self._socket).fail(_EXPIRED)
+        session.cancel()
+
+    async def _take(self, message: bytes, nursery: trio.Nursery) -> None:
+        hold, stream_id = Hold(self._bodies), None
+        try:
+            create = jsontext.decode_request(_CREATE, message)
+            if len(create.stream_id or "") > MAX_STREAM_ID_LENGTH:
+                raise bad_request(f"stream_id is longer than {MAX_STREAM_ID_LENGTH} characters", param="stream_id")
+            stream_id = create.stream_id
+            lane = self._admit(create, len(message))
+            await hold.reach(len(message))
+        except TailraceError as error:
+            await self._refuse(error.fault, stream_id)
+            return
+        ahead, lane.latest = lane.latest, trio.Event()
+        self._pending.add(lane.latest)
+        nursery.start_soon(self._answer_in_turn, create, message, hold, ahead, lane.latest)
+
+    def _admit(self, create: _Create, size: int) -> _Lane:
+        if create.type != "response.create":
+            raise bad_request(f"the event {echo(create.type)} is not supported; send response.create", param="type")
+        if self._retiring:
+            raise TailraceError(self._retiring)
+        if size > (limit := self._runtime.setup.options.max_request_bytes):
+            raise body_too_large(limit)
+        if len(self._pending) >= MAX_PENDING:
+            raise busy(f"this connection already has {MAX_PENDING} unanswered requests")
+        if create.stream_id is not None and len((self._lanes.keys() | {create.stream_id}) - {None}) > MAX_STREAM_IDS:
+            message = f"this connection already has {MAX_STREAM_IDS} stream ids; reuse one, or open another connection"
+            raise bad_request(message, code="websocket_stream_limit_reached", param="stream_id")
+        return self._lanes.setdefault(create.stream_id, _Lane(Hold(self._bodies)))
+
+    async def _answer_in_turn(
+        self, create: _Create, message: bytes, hold: Hold, ahead: trio.Event | None, answered: trio.Event
+    ) -> None:
+        try:
+            if ahead is not None:
+                await ahead.wait()
+            async with self._running:
+                await self._answer(create, message, hold)
+        except TailraceError as error:
+            await self._refuse(error.fault, create.stream_id)
+        finally:
+            hold.release()
+            self._pending.remove(answered)
+            answered.set()
+
+    async def _answer(self, create: _Create, message: bytes, hold: Hold) -> None:
+        members = self._as_post(create, message)
+        body = jsontext.encode(members)
+        if len(body) > (limit := self._runtime.setup.options.max_request_bytes):
+            raise history.too_long(limit)
+        await hold.reach(len(body))
+        request = evolve(self._post, body=body)
+        sink = EventSink(self._socket, create.stream_id, partial(self._keep, self._lanes[create.stream_id], members))
+        if create.generate is False:
+            await self._warm_up(create.model, request, sink)
+        else:
+            await dispatch.respond(self._runtime, request, sink)
+            await sink.finish()
+
+    def _as_post(self, create: _Create, message: bytes) -> Members:
+        """A previous response that no lane has is left for the response store, or the upstream, to find."""
+        given = jsontext.decode_request(_MEMBERS, message)
+        members = {name: value for name, value in given.items() if name not in _NOT_IN_A_POST}
+        members["stream"] = jsontext.raw(True)
+        for kept in (lane.kept for lane in self._lanes.values() if lane.kept):
+            if kept.id == create.previous_response_id:
+                items = history.items_of(members.get("input", b""))
+                members["input"] = history.expand(items, kept.id, {kept.id: kept.stored})
+                del members["previous_response_id"]
+                return members | {"previous_response_id": kept.base} if kept.base else members
+        return members
+
+    async def _warm_up(self, model: str | None, request: Inbound, sink: EventSink) -> None:
+        """An empty response that can be continued. Nothing goes upstream."""
+        setup, steered = self._runtime.setup, steering.read_steering(request)
+        setup.router.route(model, steered, setup.guards.identify(request, steered))
+        events = ResponsesEncoder(model or "", _WARM_UP).encode([TurnStart(), Finish()])
+        await reply(sink, 200, [("content-type", "text/event-stream")], events)
+
+    async def _keep(self, lane: _Lane, members: Members, response_id: str, output: list[msgspec.Raw]) -> None:
+        """With no room in the budget it is not kept, and the client is later told to send everything again."""
+        lane.forget()
+        stored = history.pack(members.get("input", b""), jsontext.encode(output))
+        base = members.get("previous_response_id")
+        with suppress(TailraceError):
+            await self._bodies.take(len(stored), bulk=True)  # idle connections must not crowd out requests
+            lane.hold.amount = len(stored)
+            lane.kept = _Kept(response_id, stored, base.copy() if base else None)
+
+    async def _refuse(self, fault: Fault, stream_id: str | None) -> None:
+        await dispatch.respond(self._runtime, self._post, EventSink(self._socket, stream_id), refusal=fault)
+
+
+def _post_headers(handshake: Inbound) -> Headers:
+    """The handshake's, less what would tell an upstream that the request came over a WebSocket."""
+    headers = [("content-type", "application/json")]
+    for name, value in handshake.headers:
+        if name == "openai-beta":
+            value = ",".join(beta for beta in value.split(",") if not beta.strip().startswith("responses_websockets"))
+        if value and not name.startswith(_HANDSHAKE_HEADERS):
+            headers.append((name, value))
+    return headers
