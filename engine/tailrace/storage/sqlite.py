@@ -48,6 +48,7 @@ class Sqlite(Database):
         return sqlite3.connect(self.path, LOCK_TIMEOUT, isolation_level=None, check_same_thread=False)
 
     def _prepare(self) -> None:
+        self.run("PRAGMA page_size = 16384")  # for a new file: only two records would fit a page of the usual size
         deadline = time.monotonic() + LOCK_TIMEOUT
         while True:
             try:
