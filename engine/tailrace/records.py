@@ -1,9 +1,12 @@
-"""What is known of one request when it ends. It holds no key, and no content unless an operator asks for previews."""
+"""What is known of one request when it ends. It holds no key, and no content unless an operator asks for previews.
+
+These are Structs, since every request builds them and sends them to the supervisor, and they are large.
+"""
 
 from decimal import Decimal
 
 import msgspec
-from attrs import Factory, define
+from msgspec import Struct, field
 
 from tailrace.spend.money import dollars
 from tailrace_streams.events import Usage
@@ -11,8 +14,7 @@ from tailrace_streams.events import Usage
 encode_json = msgspec.json.Encoder(decimal_format="number").encode
 
 
-@define
-class Attempt:
+class Attempt(Struct):
     """One send to one provider. Times are in milliseconds from its start."""
 
     provider: str
@@ -49,12 +51,11 @@ class Attempt:
     retry_after_ms: float | None = None
     rate_limit_limit: float | None = None
     rate_limit_remaining: float | None = None
-    response_headers: dict[str, str] = Factory(dict)
+    response_headers: dict[str, str] = field(default_factory=dict)
     upstream_gzip: bool = False
 
 
-@define
-class Record:
+class Record(Struct):
     id: str
     start: float
     """Seconds since the epoch."""
@@ -66,7 +67,7 @@ class Record:
     """The key's name."""
     client_ip: str = ""
     client_lang: str | None = None
-    client_meta: dict[str, str] = Factory(dict)
+    client_meta: dict[str, str] = field(default_factory=dict)
     client_wire: str | None = None
     user_agent: str | None = None
     conversation_id: str | None = None
@@ -76,8 +77,8 @@ class Record:
     provider: str | None = None
     model: str | None = None
     key_hash: str = ""
-    parameters: dict[str, str | float | bool] = Factory(dict)
-    turns: dict[str, int] = Factory(dict)
+    parameters: dict[str, str | float | bool] = field(default_factory=dict)
+    turns: dict[str, int] = field(default_factory=dict)
 
     status_code: int = 0
     """What the client was sent; that of the fault if it came in-band, and 499 if the client left."""
@@ -86,14 +87,14 @@ class Record:
     error_code: str | None = None
     error_msg: str | None = None
     tool_calls: int = 0
-    tool_names: list[str] = Factory(list)
-    provider_tools: list[str] = Factory(list)
-    losses: list[str] = Factory(list)
+    tool_names: list[str] = field(default_factory=list)
+    provider_tools: list[str] = field(default_factory=list)
+    losses: list[str] = field(default_factory=list)
     dropped_reasoning: int = 0
     client_disconnected: bool = False
     rate_limited: bool = False
     retries: int = 0
-    attempts: list[Attempt] = Factory(list)
+    attempts: list[Attempt] = field(default_factory=list)
 
     usage: Usage | None = None
     """Summed over the attempts."""

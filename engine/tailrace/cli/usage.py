@@ -29,9 +29,11 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 @click.command("usage")
 @click.option(
-    "--by", type=click.Choice(GROUPS), multiple=True, default=["day"], help="A row for each. Repeat to combine."
+    "--by", type=click.Choice(GROUPS), multiple=True, default=["day"], help="Repeat to combine.  [default: day]"
 )
-@click.option("--since", type=_DAY, metavar="YYYY-MM-DD", help=f"The first day, UTC.  [default: {DEFAULT_DAYS} days]")
+@click.option(
+    "--since", type=_DAY, metavar="YYYY-MM-DD", help=f"The first day, UTC.  [default: a span of {DEFAULT_DAYS} days]"
+)
 @click.option("--until", type=_DAY, metavar="YYYY-MM-DD", help="The last day, UTC.  [default: today]")
 @click.option("--format", "form", type=click.Choice(["table", "json", "csv"]), default="table", show_default=True)
 @config_option

@@ -39,7 +39,7 @@ _USAGE_CHUNK = re.compile(rb'(?m)^data:(?=.*"choices": ?\[\])(?=.*"usage": ?\{).
 
 
 def applies(job: Job) -> bool:
-    return bool(budgets_of(job.options, [job.caller.name])) and not metering.is_free(job)
+    return bool(budgets_of(job.options, job.caller.name)) and not metering.is_free(job)
 
 
 def lacks_usage(job: Job, target: Target) -> bool:
@@ -104,7 +104,8 @@ class Reservation:
         settings = target.settings
         self._read_bounds(dict(settings.extra_body), (*_CHAT_CAPS, "max_output_tokens"))
         cap = _default_cap(settings, target.wire)
-        if target.wire == "cursor" or settings.max_tokens_field in settings.unsupported:  # it takes no cap
+        (field,) = _CAPS.get(target.wire or "", (settings.max_tokens_field,))
+        if target.wire == "cursor" or field in settings.unsupported:  # it takes no cap
             self._output = settings.max_output or cap
             return settings
         return settings if settings.default_max_output else evolve(settings, default_max_output=cap)

@@ -22,7 +22,7 @@ _MAX_WORD = 32
 
 def is_free(job: Job) -> bool:
     """Fetching or deleting something at a provider costs nothing, even if it is a response with its usage."""
-    return job.inbound.method in _READS
+    return job.inbound.method in _READS and not job.front
 
 
 def note_variant(leg: Leg) -> None:

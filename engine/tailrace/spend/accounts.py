@@ -98,7 +98,7 @@ class Accounts:
         if self._cashier is None:
             raise refusals.no_ledger()
         line = ledger.line_of(time.time(), message.client_key, message.client, message.provider, message.model)
-        budgets = budgets_of(self._options, [message.client_key])
+        budgets = budgets_of(self._options, message.client_key)
         await self._cashier.reserve(
             holder, message.ticket, line, tariff.ceiling(message.most), message.most.output or 0, budgets
         )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tailrace.config.schema import Options
 from tailrace.spend import reservations
-from tailrace.spend.ledger import FIGURES, Line, Tally
+from tailrace.spend.ledger import FIGURES, OVERALL, Line, Tally
 from tailrace.spend.reservations import Standing
 from tailrace.storage.database import Database
 
@@ -20,7 +20,8 @@ def tallies(database: Database, by: Sequence[str], since: str, until: str) -> li
 
 def standings(database: Database | None, options: Options, day: str) -> list[Standing]:
     """Every budget in the config, as it is enforced."""
-    budgets = reservations.budgets_of(options, options.clients).items()
+    by_account = {name: client.budget for name, client in options.clients.items()} | {OVERALL: options.budget}
+    budgets = [(account, budget) for account, budget in by_account.items() if budget]
     if database is None:
         return [Standing(account, budget) for account, budget in budgets]
     return [reservations.standing(database, account, budget, day) for account, budget in budgets]

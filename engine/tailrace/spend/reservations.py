@@ -48,10 +48,12 @@ class Standing:
         return to_nanos(self.budget.usd)
 
 
-def budgets_of(options: Options, client_keys: Collection[str | None]) -> dict[str, Budget]:
-    """By account: those of these keys, and the overall one."""
-    found = {name: options.clients[name].budget for name in client_keys if name and name in options.clients}
-    return {account: budget for account, budget in {**found, OVERALL: options.budget}.items() if budget}
+def budgets_of(options: Options, client_key: str | None) -> dict[str, Budget]:
+    """Those that bind a key's requests, by account."""
+    budgets = {OVERALL: options.budget} if options.budget else {}
+    if client_key and (client := options.clients.get(client_key)) and client.budget:
+        budgets[client_key] = client.budget
+    return budgets
 
 
 def standing(database: Database, account: str, budget: Budget, day: str) -> Standing:

@@ -30,9 +30,18 @@ def test_a_request_leaves_one_whole_record_with_no_key_and_no_content(books):
             gateway.record()
     (record,) = books.records()
     expected = {
-        **{"client_key": "a", "provider": "up", "model": "m", "status_code": 200, "finish_reason": "stop"},
-        **{"retries": 1, "losses": ["dropped:seed"], "cost": Decimal("0.03"), "cost_estimated": False},
-        **{"total_tokens": 1030, "answer_tokens": 20, "gen_tokens": 30},
+        "client_key": "a",
+        "provider": "up",
+        "model": "m",
+        "status_code": 200,
+        "finish_reason": "stop",
+        "retries": 1,
+        "losses": ["dropped:seed"],
+        "cost": Decimal("0.03"),
+        "cost_estimated": False,
+        "total_tokens": 1030,
+        "answer_tokens": 20,
+        "gen_tokens": 30,
     }
     assert {name: record[name] for name in expected} == expected
     assert [attempt["status_code"] for attempt in record["attempts"]] == [529, 200]
