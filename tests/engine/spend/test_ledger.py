@@ -1,5 +1,6 @@
 """The ledger by itself: periods, recovery, and transactions whose outcome is not heard."""
 
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
 from decimal import Decimal
 
@@ -77,6 +78,30 @@ def test_an_amount_counts_in_the_periods_in_which_it_was_reserved(node, per, ref
 def test_a_batch_across_midnight_shares_the_months_budget(node):
     batch = [want(1, "2030-01-30", "month"), want(2, "2030-01-31", "month")]
     assert list(do(node(), reservations.reserve, batch)) == [2]
+
+
+def test_a_node_cannot_check_a_budget_while_another_is_reserving(node):
+    first, second = node(), node()
+    do(second, reservations.recover)
+    with ThreadPoolExecutor(1) as pool:
+        with first.transaction():
+            assert reservations.reserve(first, [want(1, "2030-01-01")]) == {}
+            rival = pool.submit(do, second, reservations.reserve, [want(1, "2030-01-01")])
+            wait([rival], 0.3)
+        assert list(rival.result()) == [1]
+
+
+async def test_a_ledger_that_hangs_is_a_refusal_and_its_late_grant_is_released(books, node, nursery, monkeypatch):
+    cashier, blocker = Cashier(node()), node()
+    await cashier.recover()
+    nursery.start_soon(cashier.run)
+    budgets = {"a": Budget(usd=Decimal(1), per="total")}
+    with monkeypatch.context() as patch, blocker.transaction():
+        patch.setattr("tailrace.storage.database.TIMEOUT", 0.1)
+        with pytest.raises(TailraceError, match="cannot reach its ledger"):
+            await cashier.reserve("worker", 1, line(), USD, 1, budgets)
+    await cashier.reserve("worker", 2, line(), USD, 1, budgets)
+    assert books.enforced() == 1
 
 
 def test_only_what_a_departed_node_held_is_charged_and_only_once(books, node):

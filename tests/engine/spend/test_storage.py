@@ -24,10 +24,10 @@ def connect(books):
 
 def test_a_request_leaves_one_whole_record_with_no_key_and_no_content(books):
     reply = Say("A secret answer.", reasoning="Hm.", usage=Usage(1000, 30, 900, 90, 10), gap=0.001)
-    with FakeProvider("anthropic", key="sk-upstream-secret").script(Fail(529), reply) as fake:
-        with Gateway(books.config + client("a") + provider("up", fake) + PRICES) as gateway:
-            gateway.ask("chat", "up/m", text="A secret question.", stream=True, seed=1, headers=key("a"))
-            gateway.record()
+    fake = FakeProvider("anthropic", key="sk-upstream-secret").script(Fail(529), reply)
+    with fake, Gateway(books.config + client("a") + provider("up", fake) + PRICES) as gateway:
+        gateway.ask("chat", "up/m", text="A secret question.", stream=True, seed=1, headers=key("a"))
+        gateway.record()
     (record,) = books.records()
     expected = {
         "client_key": "a",
