@@ -5,11 +5,14 @@ with FakeProvider("chat") as fake, Gateway(provider("up", fake)) as gateway:
     assert gateway.record().provider == "up"
 """
 
+import json
 import logging
 import socket
 import threading
 import tomllib
 from concurrent.futures import Future
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
 
 import httpx
 import trio
@@ -86,6 +89,14 @@ class Gateway(logging.Handler):
         """A context manager for a response whose body has not been read."""
         request = body(wire, model, stream=True, **fields)
         return self.http.stream("POST", PATHS[wire], json=request, headers=self._headers(wire, headers))
+
+    @contextmanager
+    def unanswered(self, wire="chat", model="fake-large", *, headers=None, **fields):
+        """Send a request and do not wait. Yields a function that gives its response; leaving the block hangs up."""
+        with closing(HTTPConnection("127.0.0.1", self.port, timeout=20)) as connection:
+            request = json.dumps(body(wire, model, **fields))
+            connection.request("POST", PATHS[wire], request, self._headers(wire, headers))
+            yield connection.getresponse
 
     def record(self, number=1):
         """That of the nth request to end, which may be just after its reply."""

@@ -55,7 +55,7 @@ def validate(request: Request, rules: Rules, signer: Signer, counting: bool) -> 
         cap = body["max_tokens"]
         need(type(cap) is int and cap >= 1, "max_tokens: Input should be a valid integer, at least 1")
         need(cap <= rules.max_output, f"max_tokens: {cap} > {rules.max_output}, which is the maximum allowed")
-    _options(body)
+    _options(body, rules)
     _sampling(body, rules, request.headers["anthropic-version"])
     _thinking(body, rules)
     _tools(body)
@@ -106,7 +106,7 @@ def _mode(body: dict) -> str | None:
     return (body.get("thinking") or {}).get("type")
 
 
-def _options(body: dict) -> None:
+def _options(body: dict, rules: Rules) -> None:
     _keys(metadata := body.get("metadata") or {}, "metadata", "", "user_id")
     need(len(metadata.get("user_id") or "") <= 512, "metadata.user_id: String should have at most 512 characters")
     stops = body.get("stop_sequences", [])
@@ -115,10 +115,7 @@ def _options(body: dict) -> None:
     tier = body.get("service_tier", "auto")
     need(tier in ("auto", "standard_only"), "service_tier: Input should be 'auto' or 'standard_only'")
     _keys(config := body.get("output_config") or {}, "output_config", "", "effort format task_budget")
-    need(
-        config.get("effort") in (None, "low", "medium", "high", "xhigh", "max"),
-        "output_config.effort: Input should be 'low', 'medium', 'high', 'xhigh' or 'max'",
-    )
+    need(config.get("effort") in (None, *rules.efforts), f"output_config.effort: Input should be in {rules.efforts}")
     if form := config.get("format"):
         need(form.get("type") == "json_schema", "output_config.format.type: Input should be 'json_schema'")
         _keys(form, "output_config.format", "type schema")
@@ -149,6 +146,7 @@ def _thinking(body: dict, rules: Rules) -> None:
         _keys(body["thinking"], f"thinking.{mode}", required, "" if mode == "disabled" else "display block_binding")
     refused = (mode == "enabled" and rules.adaptive_only) or (mode == "disabled" and rules.always_thinks)
     need(not refused, f'"thinking.type.{mode}" is not supported for this model. Use "thinking.type.adaptive".')
+    need(mode != "adaptive" or not rules.budget_only, "adaptive thinking is not supported on this model")
     if mode == "enabled":
         budget = body["thinking"]["budget_tokens"]
         need(budget >= 1024, "thinking.enabled.budget_tokens: Input should be greater than or equal to 1024")

@@ -1,11 +1,11 @@
 """What OpenAI's Chat Completions API, and the vendors that imitate it, refuse."""
 
-import itertools
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
 from . import openai_rules
+from .chat_vendor_rules import VENDOR_RULES
 from .openai_rules import keys, one_of, string
 from .rules import Rules, names, need
 from .script import Call
@@ -33,11 +33,18 @@ class Vendor:
     emits: str | None = None  # the key that reasoning text comes in
 
 
+REASONING_CONTENT = ("reasoning_content", "reasoning_content")
 VENDORS = {
     "generic": Vendor(LOCAL_FIELDS, "reasoning_content reasoning", "reasoning_content"),
     "qwen-template": Vendor(LOCAL_FIELDS, "reasoning_content reasoning", "reasoning_content"),
     "openai": Vendor(OPENAI_FIELDS),
     "deepseek": Vendor(OPENAI_FIELDS | {"thinking"}, "reasoning_content prefix", "reasoning_content"),
+    "kimi": Vendor(OPENAI_FIELDS | {"thinking"}, "reasoning_content partial", "reasoning_content"),
+    "glm": Vendor(OPENAI_FIELDS - {"reasoning_effort"} | names("thinking tool_stream"), *REASONING_CONTENT),
+    "qwen": Vendor(OPENAI_FIELDS - {"reasoning_effort"} | names("enable_thinking thinking_budget"), *REASONING_CONTENT),
+    "minimax": Vendor(OPENAI_FIELDS - {"reasoning_effort"} | names("thinking reasoning_split"), *REASONING_CONTENT),
+    "xai": Vendor(OPENAI_FIELDS - names("stop frequency_penalty presence_penalty"), *REASONING_CONTENT),
+    "ollama": Vendor(OPENAI_FIELDS - {"tool_choice"}, "reasoning reasoning_content", "reasoning"),
     "mistral": Vendor(MISTRAL_FIELDS, "prefix"),
     "groq": Vendor(OPENAI_FIELDS | names("reasoning_format include_reasoning"), "reasoning", "reasoning"),
     "openrouter": Vendor(
@@ -64,7 +71,7 @@ def validate(body: dict, rules: Rules, signer: Signer, own_ids: Collection[str])
         need(key in known, f"Unrecognized request argument supplied: {key}")
     keys(body, "", "model messages", None)
     need(isinstance(body["messages"], list) and body["messages"], "Invalid 'messages': empty array.", param="messages")
-    _options(body)
+    _options(body, rules.vendor)
     _tools(body, rules.vendor)
     for index, message in enumerate(body["messages"]):
         _message(message, f"messages[{index}]", rules.vendor)
@@ -76,7 +83,7 @@ def validate(body: dict, rules: Rules, signer: Signer, own_ids: Collection[str])
     _reasoning(body, rules, signer)
 
 
-def _options(body: dict) -> None:
+def _options(body: dict, vendor: str) -> None:
     openai_rules.settings(body)
     keys(body.get("stream_options") or {}, "stream_options", "", "include_usage include_obfuscation")
     one_of(body.get("reasoning_effort") or "none", "reasoning_effort", openai_rules.EFFORTS)
@@ -88,7 +95,8 @@ def _options(body: dict) -> None:
     if not isinstance(stop, str):
         need(isinstance(stop, list), "Invalid type for 'stop': expected a string or an array.", param="stop")
         message = "Invalid 'stop': array too long. Expected an array with maximum length 4."
-        need(len(stop) <= 4, message, code="array_above_max_length", param="stop")
+        limited = vendor in ("generic", "openai", "groq")
+        need(len(stop) <= 4 or not limited, message, code="array_above_max_length", param="stop")
     if form := body.get("response_format"):
         one_of(form.get("type"), "response_format.type", ("text", "json_object", "json_schema"))
         keys(form, "response_format", "type json_schema" if form["type"] == "json_schema" else "type")
@@ -127,6 +135,7 @@ def _message(message: dict, at: str, vendor: str) -> None:
     one_of(role, f"{at}.role", MESSAGES)
     required, optional, kinds = MESSAGES[role]
     content = message.get("content")
+    kinds = kinds if vendor in ("generic", "openai", "openrouter") else kinds.removesuffix(" file")
     kinds += " document_url" if (vendor, role) == ("mistral", "user") else ""
     optional += " cache_control" if vendor == "openrouter" else ""
     if role == "assistant":
@@ -158,7 +167,7 @@ def _call(call: dict, at: str, vendor: str, own_ids: Collection[str]) -> None:
     if vendor == "mistral":
         message = f"Tool call id was {id} but must be a-z, A-Z, 0-9, with a length of 9."
         need(re.fullmatch("[a-zA-Z0-9]{9}", id), message, type="invalid_function_call")
-    elif id not in own_ids:
+    elif id not in own_ids and vendor in ("generic", "openai"):
         string(id, f"{at}.id", 40)
     if kind == "function":
         keys(call["function"], f"{at}.function", "name arguments")
@@ -212,68 +221,3 @@ def _details(message: dict, index: int, signer: Signer, required: bool) -> None:
             signer.covers(token, text=detail.get("text") or "", call=call),
             f"messages.{index}.content.{position}: Invalid `signature` in `thinking` block",
         )
-
-
-def _openai(body: dict) -> None:
-    need(
-        "max_tokens" not in body,
-        "Unsupported parameter: 'max_tokens' is not supported with this model. Use 'max_completion_tokens' instead.",
-        code="unsupported_parameter",
-        param="max_tokens",
-    )
-    found = re.match(r"gpt-(\d+)(?:\.(\d+))?", body["model"])
-    version = (int(found[1]), int(found[2] or 0)) if found else (0, 0)
-    effort = body.get("reasoning_effort") or ("medium" if version >= (5, 6) else "none")
-    need(
-        not (body.get("tools") and version >= (5, 4) and effort != "none"),
-        f"Function tools with reasoning_effort are not supported for {body['model']} in /v1/chat/completions. "
-        "Please use /v1/responses instead.",
-        param="reasoning_effort",
-    )
-
-
-def _deepseek(body: dict) -> None:
-    _no_developer(body)
-    one_of(body.get("reasoning_effort") or "high", "reasoning_effort", ("low", "high", "max"))
-    one_of((body.get("thinking") or {"type": "enabled"})["type"], "thinking.type", ("enabled", "disabled"))
-
-
-def _mistral(body: dict) -> None:
-    _no_developer(body)
-    roles = [message["role"] for message in body["messages"]]
-    for before, role in itertools.pairwise(roles):
-        need(
-            before != "tool" or role in ("tool", "assistant"),
-            f"Unexpected role '{role}' after role 'tool'",
-            type="invalid_request_message_order",
-        )
-
-
-def _groq(body: dict) -> None:
-    need(body.get("n") in (None, 1), "'n' : number must be at most 1")
-    both = "reasoning_format" in body and "include_reasoning" in body
-    need(not both, "cannot specify both `include_reasoning` and `reasoning_format`")
-
-
-def _openrouter(body: dict) -> None:
-    both = {"effort", "max_tokens"} <= set(body.get("reasoning") or ())
-    need(not both, 'Only one of "reasoning.effort" and "reasoning.max_tokens" can be specified')
-
-
-def _qwen_template(body: dict) -> None:
-    _no_developer(body)
-    need(all(m["role"] != "system" for m in body["messages"][1:]), "System message must be at the beginning.")
-
-
-def _no_developer(body: dict) -> None:
-    need(all(m["role"] != "developer" for m in body["messages"]), "Unexpected message role 'developer'.")
-
-
-VENDOR_RULES = {
-    "openai": _openai,
-    "deepseek": _deepseek,
-    "mistral": _mistral,
-    "groq": _groq,
-    "openrouter": _openrouter,
-    "qwen-template": _qwen_template,
-}

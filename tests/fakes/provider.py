@@ -100,6 +100,11 @@ class FakeProvider:
         self._scripts[route].extend(replies)
         return self
 
+    def reset(self) -> None:
+        """Forget the script, the requests and the state issued, for the next test. Signatures stay valid."""
+        for record in (self._scripts, self.requests, self.refusals, self._wire.signer.issued):
+            record.clear()
+
     @property
     def connections(self) -> int:
         """How many were ever accepted."""

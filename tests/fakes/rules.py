@@ -23,6 +23,8 @@ class Rules:
     adaptive_only: bool = False  # no `enabled` thinking, sampling or prefill
     always_thinks: bool = False  # no `disabled` thinking or forced tool choice
     one_sampler: bool = False  # temperature or top_p, not both
+    efforts: Collection[str] = ("low", "medium", "high", "xhigh", "max")
+    budget_only: bool = False  # no `adaptive` thinking
     system_turns: bool = False  # role "system" may appear in messages
     max_output: int = 128_000
 

@@ -1,7 +1,10 @@
 """Members of a type that we did not expect. Only those that hold the answer can fail a turn."""
 
+import sys
+
 import pytest
 
+from tailrace_streams.events import Failure, Finish
 from tests.wires.lowering import text
 from tests.wires.replies import (
     DONE,
@@ -14,6 +17,7 @@ from tests.wires.replies import (
     message_events,
     output_text,
     response,
+    sse,
     terminal,
 )
 
@@ -63,3 +67,16 @@ def test_an_odd_piece_of_the_answer_fails_the_turn(wire, said):
 
 def test_half_an_emoji_is_a_replacement_character():
     assert Upstream("chat", [chunk("stop", content="a\ud83d")]).reply.text == "a\ufffd"
+
+
+@pytest.mark.parametrize("settings", [{}, {"cost_keys": ("usage.cost_in_usd_ticks",)}])
+def test_an_absurd_cost_is_no_cost(settings):
+    said = completion(content="Hi", usage={"prompt_tokens": 1, "cost_in_usd_ticks": 10**400})
+    assert Upstream("chat", said, **settings).reply.usage.cost is None
+
+
+def test_state_nested_near_the_interpreters_limit_ends_the_turn_one_way_or_the_other():
+    template = sse(chunk("stop", reasoning_details=[{"data": "NESTED"}]))
+    depths = range(sys.getrecursionlimit() - 150, sys.getrecursionlimit())
+    endings = [Upstream("chat", template.replace(b'"NESTED"', b"[" * n + b"]" * n)).events[-1] for n in depths]
+    assert {type(ending) for ending in endings} <= {Finish, Failure}

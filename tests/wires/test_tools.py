@@ -2,6 +2,9 @@
 
 import pytest
 
+from tailrace_streams.faults import TailraceError
+from tailrace_streams.losses import Losses
+from tailrace_wires.registry import FRONTS
 from tests.wires.lowering import (
     CITY,
     CLIENTS,
@@ -178,3 +181,9 @@ def test_a_chat_clients_custom_call_is_numbered_as_it_is_sent():
     assert upstream.whole("chat")["choices"][0]["message"]["tool_calls"][0]["custom"]["input"] == "SELECT 1"
     stream = upstream.raw("chat").decode()
     assert stream.index('{"index":0,"id":"b"') < stream.index('{"index":1,"id":"a","type":"custom"')
+
+
+def test_a_schema_that_is_not_utf_8_is_refused():
+    body = b'{"model":"m","messages":[],"tools":[{"name":"a","input_schema":{"title":"\xff"}}]}'
+    with pytest.raises(TailraceError, match=r"tools\[0\].* is not valid UTF-8"):
+        FRONTS["anthropic"].decode_request(body, Losses())

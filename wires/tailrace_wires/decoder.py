@@ -16,6 +16,7 @@ from tailrace_wires.usage import UsageProbe
 
 T = TypeVar("T")
 
+_BAD_REPLY = (TailraceError, ValueError, RecursionError)
 _HEARTBEATS = (b"ping", b"keepalive", b"keep-alive", b"heartbeat")
 
 
@@ -69,7 +70,7 @@ class Decoder:
                     if self._probe:
                         self._probe.read(data)
                     self._event(data)
-            except (TailraceError, ValueError) as error:
+            except _BAD_REPLY as error:
                 if name not in _HEARTBEATS:
                     self._stumble(error)
         return self._drain()
@@ -83,8 +84,8 @@ class Decoder:
         if not self.ended:
             try:
                 self._end_of_stream()
-            except TailraceError as error:
-                self._fail(error.fault)
+            except _BAD_REPLY as error:
+                self._fail(_fault_of(error))
         return self._drain()
 
     def whole(self, body: bytes) -> list[Event]:
@@ -93,7 +94,7 @@ class Decoder:
             if self._probe:
                 self._probe.read(body)
             self._document(body)
-        except (TailraceError, ValueError) as error:
+        except _BAD_REPLY as error:
             self._stumble(error)
         return self._drain()
 
@@ -168,12 +169,15 @@ class Decoder:
             self.ended = True
 
     def _stumble(self, error: Exception) -> None:
-        if isinstance(error, TailraceError):
-            fault = error.fault
-        else:
-            fault = bad_reply(f"the upstream sent a malformed reply: {error}").fault
+        fault = _fault_of(error)
         is_json = isinstance(error, TailraceError | msgspec.ValidationError)
         if self._observing and is_json and fault.kind != "truncated":
             self.puzzled = True
         else:
             self._fail(fault)
+
+
+def _fault_of(error: Exception) -> Fault:
+    return (
+        error if isinstance(error, TailraceError) else bad_reply(f"the upstream sent a malformed reply: {error}")
+    ).fault

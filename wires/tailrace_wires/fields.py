@@ -121,4 +121,8 @@ def arguments_object(call: ToolCall) -> msgspec.Raw:
 def _object(value: msgspec.Raw, path: str) -> msgspec.Raw:
     if bytes(memoryview(value)[:1]) != b"{":
         raise bad_request(f"{path} must be a JSON object", param=path)
+    try:
+        str(value, "utf-8")  # what is left unparsed has not been checked
+    except UnicodeDecodeError:
+        raise bad_request(f"{path} is not valid UTF-8", param=path) from None
     return value

@@ -25,11 +25,11 @@ def tally(usage: Usage, *, total: int | None = None) -> Usage:
     return Usage(input_, output, read, write, write_1h, _count(usage.reasoning), usage.cost, usage.region)
 
 
-def reported_cost(cost: object, ticks: int | None = None) -> float | None:
+def reported_cost(cost: object, ticks: float | None = None) -> float | None:
     """USD, from the spellings that providers use: a number, an object with a total, or xAI's ticks."""
     if isinstance(cost, dict):
         cost = cost.get("total_cost", cost.get("usd"))
-    if cost is None and ticks is not None:
+    if cost is None and ticks is not None and 0 <= ticks < _MAX_COUNT * TICKS_PER_USD:
         cost = ticks / TICKS_PER_USD
     return float(cost) if isinstance(cost, int | float) and 0 <= cost < _MAX_COUNT else None
 
@@ -59,7 +59,7 @@ class UsageProbe:
             for key in path:
                 value = value.get(key) if isinstance(value, dict) else None
             if name == "cost" and isinstance(value, int | float):
-                self._found[name] = reported_cost(value / TICKS_PER_USD if path[-1].endswith("_ticks") else value)
+                self._found[name] = reported_cost(None, value) if path[-1].endswith("_ticks") else reported_cost(value)
             elif isinstance(value, int):
                 self._found[name] = value
 

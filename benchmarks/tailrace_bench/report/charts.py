@@ -8,8 +8,8 @@ from attrs import frozen
 
 _WIDTH, _HEIGHT = 360, 230
 _LEFT, _RIGHT, _TOP, _BOTTOM = 58, 342, 10, 188
-_LOG_RATIO = 30
-"""Values that span this much get a logarithmic axis."""
+_LOG_RATIO = 20
+"""An axis is logarithmic if the highest value is this many times the lower quartile, which would else be unreadable."""
 
 
 @frozen
@@ -31,7 +31,7 @@ class Axis:
     @classmethod
     def around(cls, title: str, values: Sequence[float], *, from_zero: bool = False) -> "Axis":
         low, high = min(values), max(values)
-        if low > 0 and high / low >= _LOG_RATIO:
+        if low > 0 and high / sorted(values)[len(values) // 4] >= _LOG_RATIO:
             powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
             return cls(f"{title} (log scale)", [10.0**power for power in powers], log=True)
         low = 0 if from_zero or low == high else low

@@ -125,5 +125,5 @@ class StateKeeper:
 def _canonical(arguments: str) -> bytes:
     try:
         return _SORTED.encode(jsontext.decode(_ANY, arguments.encode()) or {})
-    except ValueError:
+    except (ValueError, RecursionError):
         return b"{}"

@@ -1,5 +1,6 @@
 """A leg whose bytes go to the client as they are. They are decoded only to be watched."""
 
+import logging
 import re
 from collections.abc import Callable
 
@@ -9,7 +10,7 @@ from tailrace.exchange import addressing, memory, recording
 from tailrace.exchange.job import Batch, Job, Verbatim
 from tailrace.exchange.leg import Leg, is_event_stream
 from tailrace.exchange.reply_edits import ReplyEdits
-from tailrace.routing import header_rules
+from tailrace.routing import header_rules, rewrites
 from tailrace.routing.router import Target
 from tailrace_streams import bus, jsontext, sse
 from tailrace_streams.events import Failure, Usage
@@ -20,6 +21,7 @@ from tailrace_wires import envelope, fields
 from tailrace_wires.decoder import Decoder
 from tailrace_wires.registry import WIRES
 
+_log = logging.getLogger("tailrace")
 _ENVELOPE = f'"{envelope.PREFIX}'.encode()
 _FRAME = re.compile(rb"(?s).+?(?:\n\r\n|\n\n|\r\r|\n\r|\Z)")
 _REASONING_DETAILS = re.compile(rb'"reasoning_details": ?\[\s*\{')
@@ -46,6 +48,8 @@ class PassthroughLeg(Leg):
             jsontext.check_depth(job.body)
         await memory.expand_previous(job)
         members = job.members_for(target)
+        if job.front and not members and rewrites.would_edit(job.overrides(target), target):
+            _log.warning("request %s was not edited: its body is not a JSON object", job.record.id)
         if members and target.model != job.model:
             members["model"] = jsontext.raw(target.model)
         if job.expanded:

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import msgspec
 
-from tailrace.config.schema import Options, Override, SubConversation
+from tailrace.config.schema import BodyOverride, Options, Override, SubConversation
 from tailrace.routing.router import Target
 from tailrace.routing.steering import is_session_id
 from tailrace_streams import jsontext
@@ -39,6 +39,10 @@ def matching_overrides(options: Options, client: str, target: Target, model: str
         and rule.provider in ("", target.provider)
         and rule.model in ("", model, target.model)
     ]
+
+
+def would_edit(overrides: Sequence[Override], target: Target) -> bool:
+    return bool(target.settings.ensure_tools) or any(rule.body != BodyOverride() for rule in overrides)
 
 
 def override_caps(members: Members, overrides: Sequence[Override], wire: str | None) -> None:

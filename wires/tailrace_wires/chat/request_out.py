@@ -134,6 +134,7 @@ class _Messages:
     def _assistant(self, turn: Turn, *, in_loop: bool) -> None:
         message: Json = {"role": "assistant", "content": None}
         texts, calls, call_extra = [], [], None
+        required = self._dialect.reasoning_replay == "required"
         for block in turn.blocks:
             if type(block) is Text:
                 texts.append(block)
@@ -146,6 +147,9 @@ class _Messages:
                 calls.append(call | {"extra_content": call_extra} if call_extra else call)
                 call_extra = None
             elif type(block) is Reasoning and (state := envelope.restore(block, _STATE, self._losses)):
+                if required and block.state and not block.state.origin:
+                    # The client may have it from another vendor, whose fields this one need not know.
+                    state = shapes.State(reasoning_content=block.text)
                 _replay(state, message)
                 if state.tagged:
                     texts.append(Text(f"<think>{state.tagged}</think>"))
@@ -159,7 +163,7 @@ class _Messages:
             message["content"] = content
         if calls:
             message["tool_calls"] = calls
-        if self._dialect.reasoning_replay == "required" and not message.get("reasoning_content"):
+        if required and not message.get("reasoning_content"):
             message["reasoning_content"] = message.get("reasoning") or REASONING_FILLER
             if in_loop and "reasoning" not in message:
                 self._losses.approximate("reasoning.state")

@@ -68,7 +68,8 @@ class _Pairing:
                 self._results.append(ToolResult(call.id, block.content, block.is_error, call.name, block.cache))
             else:
                 self._losses.approximate("messages.orphan_tool_result")
-                rest += [Text(f"Result of the tool call {block.call_id or block.name or ''}:"), *block.content]
+                rest.append(Text(f"Result of the tool call {block.call_id or block.name or ''}:"))
+                rest += [part for part in block.content if type(part) is not Text or part.text]
         if rest:
             self.between.append(Turn("user", rest))
 

@@ -1,0 +1,61 @@
+"""Whatever the history, the provider accepts what it is sent, and a longer history only adds to it."""
+
+import re
+
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+from tailrace_streams.faults import TailraceError
+from tests.wires.histories import OPTIONS, conversations, request
+from tests.wires.lowering import CLIENTS, lower
+
+CAUSES = re.compile(r"is used again before|could answer any of|no message with any content|needs a user message")
+UPSTREAMS = {
+    "chat": ("chat", {"id_pattern": ".{1,40}"}),
+    "chat with marks": ("chat", {"id_pattern": ".{1,40}", "cache_marks": True, "rules": {"strict": False}}),
+    "responses": ("responses", {}),
+    "responses with system turns": ("responses", {"late_system": "keep"}),
+    "anthropic": ("anthropic", {}),
+    "anthropic with system turns": ("anthropic", {"late_system": "keep", "rules": {"system_turns": True}}),
+    "gemini": ("gemini", {}),
+}
+
+
+def lowered_or_none(client, body, upstream):
+    target, options = UPSTREAMS[upstream]
+    try:
+        return lower(client, body, target, **options)
+    except TailraceError as error:
+        assert error.fault.status == 400
+        assert CAUSES.search(error.fault.message)
+        return None
+
+
+@given(st.sampled_from(CLIENTS), conversations(), OPTIONS)
+def test_any_history_is_accepted_or_refused_with_its_cause(client, conversation, options):
+    for upstream in UPSTREAMS:
+        first, again = (lowered_or_none(client, request(client, conversation, **options), upstream) for _ in range(2))
+        assert (first and first.raw) == (again and again.raw)
+
+
+def unmarked(value):
+    """Breakpoints move, and with one a Chat string must be spelled as parts."""
+    if isinstance(value, list):
+        plain = [unmarked(child) for child in value]
+        is_text = plain and all(isinstance(part, dict) and part.keys() == {"type", "text"} for part in plain)
+        return plain[0]["text"] if is_text and len(plain) == 1 else plain
+    return {k: unmarked(v) for k, v in value.items() if k != "cache_control"} if isinstance(value, dict) else value
+
+
+@pytest.mark.parametrize("upstream", [name for name in UPSTREAMS if name != "anthropic with system turns"])
+@settings(max_examples=40)
+@given(st.sampled_from(CLIENTS), conversations(), conversations())
+def test_adding_turns_changes_nothing_that_was_sent_before(upstream, client, earlier, later):
+    earlier = [*earlier, ("user", ["Go on"])]
+    longer = [*earlier, ("assistant", ["Yes"], [], True), *later]
+    before, after = (lowered_or_none(client, request(client, steps), upstream) for steps in (earlier, longer))
+    assume(before and after)
+    assert unmarked(after.history[: len(before.history)]) == unmarked(before.history)
+    for name in ("system", "instructions", "systemInstruction", "tools"):
+        assert unmarked(after.body.get(name)) == unmarked(before.body.get(name))
