@@ -24,11 +24,11 @@ class Providers:
 
 
 @pytest.fixture
-def providers(autojump_clock):
+def providers():
     return Providers()
 
 
-async def test_only_failures_in_a_row_start_a_cool_down(providers):
+async def test_only_failures_in_a_row_start_a_cool_down(providers, autojump_clock):
     providers.fail("a")
     providers.succeed("a")
     providers.fail("a")
@@ -37,7 +37,7 @@ async def test_only_failures_in_a_row_start_a_cool_down(providers):
     assert providers.order() == "bca"
 
 
-async def test_the_cool_down_doubles_with_each_failed_probe_up_to_two_minutes(providers):
+async def test_the_cool_down_doubles_with_each_failed_probe_up_to_two_minutes(providers, autojump_clock):
     providers.fail("a", times=50)  # requests that were under way together count once
     for cooldown in (5, 10, 20, 40, 80, 120, 120):
         await trio.sleep(cooldown - 0.5)
@@ -49,14 +49,14 @@ async def test_the_cool_down_doubles_with_each_failed_probe_up_to_two_minutes(pr
     assert [providers.order(), providers.order()] == ["abc", "abc"]
 
 
-async def test_a_probe_that_never_reports_is_followed_by_another(providers):
+async def test_a_probe_that_never_reports_is_followed_by_another(providers, autojump_clock):
     providers.fail("a", times=2)
     for _ in range(2):
         await trio.sleep(5)
         assert [providers.order(), providers.order()] == ["abc", "bca"]
 
 
-async def test_a_conversation_at_home_is_not_used_as_a_probe_and_leaves_a_home_that_cools(providers):
+async def test_a_conversation_at_home_is_not_used_as_a_probe_and_leaves_a_home_that_cools(providers, autojump_clock):
     providers.fail("a", times=2)
     providers.succeed("c", "chat")
     await trio.sleep(5)
@@ -65,7 +65,7 @@ async def test_a_conversation_at_home_is_not_used_as_a_probe_and_leaves_a_home_t
     assert providers.order("chat") == "abc"
 
 
-async def test_the_conversation_that_was_idle_longest_is_forgotten_first(providers, monkeypatch):
+async def test_the_conversation_that_was_idle_longest_is_forgotten_first(providers, autojump_clock, monkeypatch):
     monkeypatch.setattr(health, "MAX_CONVERSATIONS", 2)
     for conversation in ("old", "idle", "old", "new"):
         providers.succeed("b", conversation)
