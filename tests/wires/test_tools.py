@@ -118,6 +118,10 @@ def test_a_strict_tool_with_optional_arguments_is_loosened_for_openai(target):
     assert schema_sent(outer, target, strict=True)[1].losses == ["dropped:tools.strict"]
 
 
+def test_a_strict_tool_is_a_loss_for_gemini():
+    assert schema_sent(CITY, "gemini", strict=True)[1].losses == ["dropped:tools.strict"]
+
+
 @pytest.mark.parametrize("target", TARGETS)
 def test_nested_keywords_are_untouched_and_unknown_tool_members_are_not_copied(target):
     properties = {

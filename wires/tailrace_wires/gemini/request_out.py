@@ -41,6 +41,8 @@ def encode_request(request: Request, dialect: Dialect, losses: Losses) -> Json:
         service_tier=request.service_tier if request.service_tier not in ("auto", "default") else None,
         store=request.store or None,
     )
+    if any(tool.strict for tool in request.tools):
+        losses.drop("tools.strict")
     prompt, history = turns.split_prompt(request.turns)
     if not history:
         raise bad_request("a Gemini upstream needs a user message with some content", param="messages")
