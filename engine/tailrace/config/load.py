@@ -1,7 +1,9 @@
 """Reading a config, and the checks that span several keys."""
 
 import os
+import re
 import tomllib
+import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -59,8 +61,15 @@ def parse_options(text: str) -> Options:
 def _table(text: str) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise ConfigError(f"not valid TOML: {error}") from None
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"not valid TOML: {error}{_look_alike(text, str(error))}") from None
+
+
+def _look_alike(text: str, problem: str) -> str:
+    """Text pasted from a web page or a word processor has spaces and quotes that only look like TOML's."""
+    place = re.search(r"line (\d+), column (\d+)", problem)
+    character = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+    return "" if character.isascii() else f"; the character there is {unicodedata.name(character, ascii(character))}"
 
 
 def build(table: Mapping[str, Any], sources: tuple[str, ...] = ()) -> Config:
@@ -164,6 +173,8 @@ def _client_keys(options: Options, environ: Mapping[str, str]) -> dict[str, str]
         if not (key := (client.key or environ.get(client.key_env or "", "")).strip()):
             problem = f".key_env: {client.key_env} is not set" if client.key_env else ": expected key or key_env"
             raise ConfigError(f"clients.{name}{problem}")
+        if not (key.isascii() and key.isprintable()):
+            raise ConfigError(f"clients.{name}: a key may hold only printable ASCII, as it travels in a header")
         if key in keys.values():
             raise ConfigError(f"clients.{name}: another client has the same key")
         keys[name] = key

@@ -1,6 +1,7 @@
 """Providers: a preset, the user's table over it, and the tables for some models over those."""
 
 import functools
+import json
 import re
 import tomllib
 from collections.abc import Mapping
@@ -21,6 +22,7 @@ Table: TypeAlias = Mapping[str, Any]
 
 _SETTINGS = fields_dict(Settings)
 _MERGED = ("headers", "query", "extra_body", "renamed", "usage_keys")
+_SENT_AS_JSON = ("extra_body", "stream_body", "thinking_on", "thinking_off")
 _KEY_SOURCES = ("api_key", "api_key_env")
 _LIMITS = frozenset({"max_concurrent", "limit_concurrency", "limit_requests", "limit_tokens"})
 _ENDPOINTS = tuple(front.path.removeprefix("/v1") for front in FRONTS.values())
@@ -130,7 +132,7 @@ def _values(table: Table, path: str) -> dict[str, Any]:
     for key in table:
         try:
             _check(key, getattr(settings, key))
-        except (ValueError, re.error) as error:
+        except (ValueError, OverflowError, re.error) as error:
             raise ConfigError(f"{path}.{key}: {error}") from None
     return {key: getattr(settings, key) for key in table}
 
@@ -145,6 +147,10 @@ def _check(key: str, value: Any) -> None:
             raise ValueError("expected an escaped path that starts with a slash")
     elif key in ("id_pattern", "name_pattern"):
         re.compile(value)
+    elif key == "budget_range" and value[0] > value[1]:
+        raise ValueError("expected the least first, and then the most")
+    elif key in _SENT_AS_JSON:
+        _check_json(value)
     elif key == "headers":
         for name, text in value.items():
             check_header(name, text)
@@ -156,6 +162,13 @@ def _check(key: str, value: Any) -> None:
             raise ValueError("variables are not expanded; name one in api_key_env")
     elif key.endswith("_env"):
         check_variable(value)
+
+
+def _check_json(table: Table) -> None:
+    try:
+        json.dumps(dict(table), allow_nan=False)
+    except (TypeError, ValueError):
+        raise ValueError("JSON has no dates, times, inf or nan; put the value in quotes") from None
 
 
 def check_variable(name: str) -> None:

@@ -80,7 +80,7 @@ def _wait(value: object, _: Any) -> float:
 
 def _choice(shape: Any) -> Callable[[Any, Any], Any]:
     choices = get_args(shape)
-    return _checked(" or ".join(map(repr, choices)), lambda value: value in choices and type(value) is not bool)
+    return _checked(" or ".join(map(repr, choices)), lambda value: value in choices and type(value) in (str, int))
 
 
 def _array(shape: Any) -> Callable[[Any, Any], Any]:

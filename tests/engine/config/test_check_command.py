@@ -1,0 +1,65 @@
+"""`tailrace check`."""
+
+import pytest
+from click.testing import CliRunner
+
+from tailrace.cli import main
+
+CONFIG = """
+[providers.local]
+wire = "chat"
+base_url = "http://127.0.0.1:1/v1"
+api_key = "secret-of-local"
+
+[models]
+coder = ["local/qwen3", "deepseek/deepseek-chat"]
+"echo-*" = "demo/echo"
+"""
+
+
+@pytest.fixture
+def check(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "tailrace.toml").write_text(CONFIG)
+    return lambda *arguments, **environment: CliRunner().invoke(main, ["check", *arguments], env=environment)
+
+
+def test_it_shows_where_each_name_leads_and_no_key(check):
+    result = check("--config", "tailrace.toml")
+    assert result.exit_code == 0
+    assert result.output.splitlines()[:2] == ["tailrace.toml is valid", "  providers with a key: local"]
+    assert result.output.splitlines()[4:] == [
+        "coder",
+        "    -> local/qwen3 (chat at http://127.0.0.1:1/v1)",
+        "  then deepseek/deepseek-chat (chat at https://api.deepseek.com/v1, but DEEPSEEK_API_KEY is not set)",
+        "echo-*",
+        "    -> demo/echo (simulated)",
+    ]
+    assert "secret" not in result.output
+
+
+def test_it_resolves_the_names_that_it_is_given(check):
+    result = check("openai/gpt-5.5", OPENAI_API_KEY="dummy")
+    assert result.output.endswith("-> openai/gpt-5.5 (responses at https://api.openai.com/v1)\n")
+
+
+def test_a_config_is_read_only_when_it_is_named(check):
+    assert check().output.startswith("no config file")
+    assert check(TAILRACE_CONFIG="tailrace.toml").output.startswith("tailrace.toml is valid")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["--config", "bad.toml"], "Error: bad.toml: unknown key 'worker' (did you mean 'workers'?)"),
+        (["--config", "absent.toml"], "Error: absent.toml: cannot read the file: No such file"),
+        (["--config", "."], "Error: .: cannot read the file"),
+        (["--config", "tailrace.toml", "codr"], "Error: unknown model 'codr' (did you mean 'coder'?)"),
+    ],
+)
+def test_a_mistake_is_one_line(check, tmp_path, arguments, said):
+    (tmp_path / "bad.toml").write_text("worker = 2")
+    result = check(*arguments)
+    assert result.exit_code == 1
+    [line] = result.stderr.splitlines()
+    assert line.startswith(said)

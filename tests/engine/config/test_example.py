@@ -1,0 +1,46 @@
+"""tailrace.example.toml, as it stands and with everything in it switched on."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from tailrace.config import load
+from tailrace.routing.guards import Caller
+from tailrace.routing.router import Router
+from tailrace.routing.urls import BaseUrl
+
+ROOT = Path(__file__).parents[3]
+EXAMPLE = load.read_text(ROOT / "tailrace.example.toml")
+
+
+@pytest.fixture
+def switched_on(monkeypatch):
+    monkeypatch.setenv("LAPTOP_KEY", "dummy")
+    return load.parse(re.sub(r"^#(?=\S)", "", EXAMPLE, flags=re.MULTILINE))
+
+
+def test_as_it_stands_it_needs_no_keys_and_sends_no_profile():
+    config = load.parse(EXAMPLE)
+    [target] = Router(config, {}).by_name("coder")
+    assert (target.provider, target.model, target.settings.max_output) == ("local", "qwen3", 16384)
+    assert not any(provider.settings().headers for provider in config.providers.values())
+
+
+def test_everything_in_it_can_be_switched_on(switched_on):
+    targets = Router(switched_on, {}).by_name("claude-opus-5")
+    assert [f"{t.provider}/{t.model}" for t in targets] == ["anthropic/claude-opus-5", "deepseek/deepseek-chat"]
+    assert switched_on.client_keys == {"laptop": "dummy"}
+    assert switched_on.providers["glm-plan"].settings().normalize
+
+
+def test_its_profiles_are_the_documented_ones_by_name_and_by_header(switched_on):
+    page = (ROOT / "docs" / "cursor.md").read_text("utf-8").partition("## Header profiles")[2]
+    documented = dict(re.findall(r"^\|[ \w]*\| `(.+?)` \| `(.+?)` \|$", page, re.MULTILINE))
+    router, sent = Router(switched_on, {}), {}
+    for name in ("cursor", "xai"):
+        [named] = router.by_name(f"{name}/auto")
+        steered = router.by_header("auto", BaseUrl.parse(named.settings.base_url), None, Caller("test"))
+        assert steered.settings.headers == named.settings.headers
+        sent |= named.settings.headers
+    assert sent == documented
