@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: serve test test-agents soak lint proto constraints
+.PHONY: serve test test-agents soak fuzz lint proto constraints
 
 serve: .venv/installed
 	$(BIN)/tailrace serve $(ARGS)
@@ -16,6 +16,10 @@ test-agents: .venv/installed-dev
 
 soak: .venv/installed-dev
 	env -i PATH="$$PATH" $(BIN)/python -m tailrace_bench.scenarios soak $(ARGS)
+
+# Two minutes for each parser. ARGS=--help lists the options.
+fuzz: .venv/installed-dev
+	env -i PATH="$$PATH" nice $(BIN)/python -m tests.fuzz $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -8,7 +8,7 @@ from tailrace_streams.losses import Losses
 from tailrace_wires.dialect import Dialect
 from tailrace_wires.registry import FRONTS, WIRES
 from tailrace_wires.replies import ReplyRules
-from tests import legal
+from tests import fakes, legal
 from tests.wires.lowering import ORIGIN, hello
 
 DONE = "[DONE]"
@@ -16,6 +16,14 @@ DONE = "[DONE]"
 
 def sse(*payloads):
     return "".join(f"data: {p if isinstance(p, str) else json.dumps(p)}\n\n" for p in payloads).encode()
+
+
+def spoken(wire, say):
+    """A fake provider's turn: its whole document, and its stream's frames."""
+    fake = fakes.WIRES[wire](fakes.Rules(vendor="openrouter", call_ids=True))
+    body = {"model": "m", "include": ["reasoning.encrypted_content"], "contents": [], "messages": []}
+    document, events = fake.turn(say, fakes.Request(path="/v1beta/models/m:generateContent", body=body))
+    return document, [fake.frame(event).encode() for event in events]
 
 
 def encoder(client, **fields):

@@ -28,7 +28,7 @@ from tailrace_wires.dialect import Dialect
 from tailrace_wires.registry import WIRES
 from tests import fakes, legal
 from tests.wires.lowering import CLIENTS, TARGETS, find
-from tests.wires.replies import Upstream, encoder
+from tests.wires.replies import Upstream, encoder, spoken
 
 WORDS = st.text(st.sampled_from('a é😀"\\\n\r\u2028{}:'), min_size=1, max_size=8)
 ARGUMENTS = st.dictionaries(WORDS, st.none() | st.integers(0, 9) | WORDS, max_size=2)
@@ -39,14 +39,6 @@ SAYS = st.builds(
     calls=st.lists(st.builds(fakes.Call, st.sampled_from("fg"), ARGUMENTS), max_size=3),
     usage=st.just(fakes.Usage(100, 20, cache_read=30, reasoning=5)),
 )
-
-
-def spoken(wire, say):
-    """A fake provider's turn: its whole document, and its stream's frames."""
-    fake = fakes.WIRES[wire](fakes.Rules(vendor="openrouter", call_ids=True))
-    body = {"model": "m", "include": ["reasoning.encrypted_content"], "contents": [], "messages": []}
-    document, events = fake.turn(say, fakes.Request(path="/v1beta/models/m:generateContent", body=body))
-    return document, [fake.frame(event).encode() for event in events]
 
 
 def decoded(wire, chunks):

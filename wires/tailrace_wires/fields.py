@@ -121,8 +121,13 @@ def arguments_object(call: ToolCall) -> msgspec.Raw:
 def _object(value: msgspec.Raw, path: str) -> msgspec.Raw:
     if bytes(memoryview(value)[:1]) != b"{":
         raise bad_request(f"{path} must be a JSON object", param=path)
+    return checked_utf8(value, path)
+
+
+def checked_utf8(value: msgspec.Raw, path: str) -> msgspec.Raw:
+    """For what is sent on unparsed, which the parser has not checked."""
     try:
-        str(value, "utf-8")  # what is left unparsed has not been checked
+        str(value, "utf-8")
     except UnicodeDecodeError:
         raise bad_request(f"{path} is not valid UTF-8", param=path) from None
     return value

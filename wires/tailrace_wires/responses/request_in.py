@@ -72,14 +72,15 @@ def _refuse_or_report(body: shapes.Body, losses: Losses) -> None:
 def _echo(body: shapes.Body) -> Json:
     """The parameters that a response repeats."""
 
-    def unparsed(value: msgspec.Raw, default: object) -> object:
+    def unparsed(name: str, default: object) -> object:
+        value = fields.checked_utf8(getattr(body, name), name)
         return msgspec.Raw(jsontext.one_line(value)) if jsontext.is_given(value) else default
 
     names = ("instructions", "max_output_tokens", "temperature", "top_p", "previous_response_id", "reasoning")
     return {name: getattr(body, name) for name in names} | fields.given(
-        tools=unparsed(body.tools, []),
-        tool_choice=unparsed(body.tool_choice, "auto"),
-        text=unparsed(body.text, {"format": {"type": "text"}}),
+        tools=unparsed("tools", []),
+        tool_choice=unparsed("tool_choice", "auto"),
+        text=unparsed("text", {"format": {"type": "text"}}),
         parallel_tool_calls=body.parallel_tool_calls is not False,
         store=body.store is not False,
         metadata=body.metadata or {},

@@ -1,0 +1,86 @@
+"""Sound traffic of each wire, for the fuzzer to spoil."""
+
+import json
+from pathlib import Path
+
+from tailrace_streams import sse
+from tests import fakes
+from tests.fuzz.damage import Grafts
+from tests.wires import lowering as w
+from tests.wires.replies import spoken
+
+_MAX_SAMPLE_BYTES = 40_000
+_SCHEMA = {"anyOf": [w.CITY, {"$ref": "#/$defs/a"}], "$defs": {"a": {"allOf": [w.CITY]}}}
+_FORMAT = {"type": "json_schema", "name": "out", "schema": w.CITY}
+_MARK = {"type": "ephemeral", "ttl": "1h"}
+_IMAGE = f"data:image/png;base64,{w.PNG}"
+_FILE = {"filename": "a.pdf", "file_data": w.PDF}
+_COMMON = {"model": "m", "temperature": 0.5, "top_p": 0.9, "stream": True}
+_SAY = fakes.Say("Héllo there", "Hm, well.", [fakes.Call("weather", {"city": "Oslo"}, "a"), fakes.Call("f", {}, "b")])
+
+ENVELOPES = json.loads((Path(w.__file__).with_name("envelopes.json")).read_text())
+
+
+def request_of(client, slot=ENVELOPES[0]["envelope"]):
+    """A tool loop that uses most of what the wire has, with this in its slot for reasoning state."""
+    tools = [w.tool(client, strict=True), w.tool(client, "1 odd", _SCHEMA)]
+    if client == "chat":
+        return _COMMON | w.turns(
+            w.system(w.text("Be brief.", cache_control=_MARK)),
+            w.user("Hi", {"type": "image_url", "image_url": {"url": _IMAGE}}, {"type": "file", "file": _FILE}),
+            w.calls("a", "b", reasoning_content="Hm.", reasoning_details=[{"data": slot}]),
+            *(w.answer("a"), w.answer("b"), w.developer("Go on."), w.assistant("So")),
+            tools=[*tools, {"type": "custom", "custom": {"name": "patch"}}],
+            tool_choice={"type": "function", "function": {"name": "weather"}},
+            response_format={"type": "json_schema", "json_schema": _FORMAT},
+            reasoning_effort="high",
+            stop=["x"],
+        )
+    if client == "responses":
+        return _COMMON | w.items(
+            {
+                "role": "user",
+                "content": [{"type": "input_image", "image_url": _IMAGE}, {"type": "input_file", **_FILE}],
+            },
+            {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Hm."}], "encrypted_content": slot},
+            w.function_call("a"),
+            {"type": "custom_tool_call", "call_id": "b", "name": "patch", "input": "text"},
+            *(w.function_output("a"), w.function_output("b"), w.developer("Go on."), w.assistant("So")),
+            tools=[{"type": "namespace", "name": "n", "tools": tools}, {"type": "custom", "name": "patch"}],
+            tool_choice="required",
+            text={"format": _FORMAT},
+            reasoning={"effort": "low", "summary": "auto"},
+            instructions="Be brief.",
+        )
+    return _COMMON | w.turns(
+        w.user("Hi", w.attachment("document", "application/pdf", w.PDF, title="A")),
+        w.assistant({"type": "thinking", "thinking": "Hm.", "signature": slot}, "So", w.use("a", city="Oslo")),
+        w.user(w.result("a", [w.text("ok"), w.attachment("image", "image/png", w.PNG)], is_error=True)),
+        w.system("Go on."),
+        system=[w.text("Be brief.", cache_control=_MARK)],
+        tools=tools,
+        tool_choice={"type": "auto"},
+        output_config={"effort": "high", "format": _FORMAT},
+        thinking={"type": "enabled", "budget_tokens": 2000},
+        max_tokens=4096,
+    )
+
+
+class Samples:
+    def __init__(self, folder=None):
+        def more(wire, name):
+            paths = sorted(folder.glob(f"{wire}/*/{name}")) if folder else []
+            return [path.read_bytes() for path in paths if path.stat().st_size < _MAX_SAMPLE_BYTES]
+
+        self.requests, self.documents, self.streams, self.grafts = {}, {}, {}, {}
+        for wire in w.TARGETS:
+            document, frames = spoken(wire, _SAY)
+            own = [request_of(wire)] if wire in w.CLIENTS else []
+            self.requests[wire] = own + [json.loads(text) for text in more(wire, "request.json")]
+            self.documents[wire] = [document, *map(json.loads, more(wire, "response.json"))]
+            self.streams[wire] = [_payloads(stream) for stream in (b"".join(frames), *more(wire, "response.sse"))]
+            self.grafts[wire] = Grafts([self.requests[wire], self.documents[wire], self.streams[wire], ENVELOPES])
+
+
+def _payloads(stream):
+    return [json.loads(data) if data.startswith(b"{") else data.decode() for _, data in sse.parse(stream)]
