@@ -1,18 +1,22 @@
-"""`GET /v1/models`: one list, from an upstream named by header or from all that is configured."""
+"""`GET /v1/models`: one list, from an upstream named by header or from all that is configured; or one model."""
 
 import logging
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 import trio
-from attrs import evolve
+from attrs import asdict, evolve
 
 from tailrace import tokens
 from tailrace.config.load import DEMO
 from tailrace.exchange.job import Job
 from tailrace.exchange.nursery import apply_header_limits
+from tailrace.model_limits import ModelLimits
 from tailrace.routing import outbound
 from tailrace.routing.router import Target, is_glob
+from tailrace.spend import catalog
 from tailrace_streams import jsontext
 from tailrace_streams.faults import TailraceError, bad_reply
 from tailrace_streams.http.messages import Outbound
@@ -21,7 +25,10 @@ from tailrace_wires import fields
 from tailrace_wires.errors import read_error
 from tailrace_wires.registry import FRONTS, WIRES
 from tailrace_wires.shape import objects
-from tailrace_wires.wire import Json
+from tailrace_wires.wire import Front, Json
+
+LIMITS_TIMEOUT = 5
+"""How long the description of one model waits for a provider's list."""
 
 _log = logging.getLogger("tailrace")
 _ANY = msgspec.json.Decoder()
@@ -32,7 +39,7 @@ class _Unrecognised(Exception):
 
 
 async def list_models(job: Job) -> bytes:
-    front = FRONTS["anthropic" if "anthropic-version" in job.inbound.named else "chat"]
+    front = _front(job)
     if job.steering.base_url is None:
         return front.encode_models(await _configured(job))
     target = job.setup.router.by_header(None, job.steering.base_url, job.steering.format, job.caller)
@@ -41,6 +48,46 @@ async def list_models(job: Job) -> bytes:
         return front.encode_models(await _Discovery(job, target).run())
     except _Unrecognised as unrecognised:
         return bytes(unrecognised.args[0])
+
+
+async def describe_model(job: Job, name: str) -> bytes:
+    """Any name that can be routed, with the limits that are known for it."""
+    targets = job.setup.router.route(name, job.steering, job.caller)
+    found: list[ModelLimits] = []
+
+    async def look_up(target: Target) -> None:
+        found.append(await _limits(job, target))
+
+    async with trio.open_nursery() as nursery:
+        for target in targets:
+            nursery.start_soon(look_up, target)
+    page = _front(job).encode_models([_described(name, targets, ModelLimits.least(found))])
+    return jsontext.encode(jsontext.decode(_ANY, page)["data"][0])
+
+
+def _front(job: Job) -> Front:
+    return FRONTS["anthropic" if "anthropic-version" in job.inbound.named else "chat"]
+
+
+async def _limits(job: Job, target: Target) -> ModelLimits:
+    """The config is believed first, then the provider, then the price list."""
+    limits = ModelLimits.configured(target)
+    if not (target.base and target.model) or (limits.context_window and limits.max_output):
+        return limits
+    if target.has_key:
+        with trio.move_on_after(LIMITS_TIMEOUT), suppress(TailraceError, _Unrecognised):
+            models = await _Discovery(job, target).run()
+            # A server of one model answers to any name.
+            own = models if len(models) == 1 else [model for model in models if model["id"] == target.model]
+            limits = limits.filled_from(ModelLimits.least(map(ModelLimits.listed, own)))
+    if limits.context_window:
+        return limits
+    try:
+        window = catalog.context_window(str(target.base), target.model)
+    except catalog.NotLoadedError:
+        await trio.to_thread.run_sync(catalog.load)
+        window = catalog.context_window(str(target.base), target.model)
+    return evolve(limits, context_window=window)
 
 
 async def _configured(job: Job) -> list[Json]:
@@ -63,18 +110,18 @@ async def _configured(job: Job) -> list[Json]:
                 lists[name] = []
                 nursery.start_soon(fetch, target)
 
-    named = [name for name in config.options.models if not is_glob(name)]
-    models = [{"id": name, **_described(router.by_name(name)[0])} for name in named]
+    named = {name: router.by_name(name) for name in config.options.models if not is_glob(name)}
+    models = [
+        _described(name, targets, ModelLimits.least(map(ModelLimits.configured, targets)))
+        for name, targets in named.items()
+    ]
     for provider_name, listed in lists.items():
         models += [model | {"id": f"{provider_name}/{model['id']}"} for model in listed]
     return [*models, {"id": f"{DEMO}/echo", "owned_by": "tailrace", "display_name": "Echo (simulated)"}]
 
 
-def _described(target: Target) -> Json:
-    settings = target.settings
-    return fields.given(
-        owned_by=target.provider, context_window=settings.context_window, max_output=settings.max_output
-    )
+def _described(name: str, targets: Sequence[Target], limits: ModelLimits) -> Json:
+    return fields.given(id=name, owned_by=targets[0].provider, **asdict(limits))
 
 
 class _Discovery:

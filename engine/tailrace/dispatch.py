@@ -1,5 +1,7 @@
 """From an HTTP request to what answers it. The daemon, the ASGI adapter and `Engine.handle` all come through here."""
 
+from urllib.parse import unquote
+
 from tailrace import counting, discovery, refusals, tokens
 from tailrace.exchange.job import Job
 from tailrace.exchange.nursery import exchange
@@ -15,6 +17,7 @@ from tailrace_wires.registry import FRONTS
 HEALTH_PATH = "/healthz"
 
 _MODEL_PATHS = ("/v1/models", "/models")
+_ONE_MODEL_PREFIX = "/v1/models/"
 _COUNT_PATH = "/v1/messages/count_tokens"
 _STRANGER = Caller("unknown")
 _ROUTES = ", ".join(front.path for front in FRONTS.values())
@@ -59,6 +62,10 @@ async def _answer_directly(job: Job, sink: Sink) -> bool:
     request, base_url = job.inbound, job.steering.base_url
     if request.path in _MODEL_PATHS and request.method == "GET":
         await reply(sink, 200, refusals.JSON, await discovery.list_models(job))
+        return True
+    if request.path.startswith(_ONE_MODEL_PREFIX) and request.method == "GET" and not base_url:
+        name = unquote(request.path.removeprefix(_ONE_MODEL_PREFIX))
+        await reply(sink, 200, refusals.JSON, await discovery.describe_model(job, name))
         return True
     if base_url and job.steering.refresh_token:
         target = job.setup.router.by_header(None, base_url, job.steering.format, job.caller)

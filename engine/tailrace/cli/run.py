@@ -2,6 +2,7 @@
 
 import resource
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,7 @@ from tailrace.cli.configs import config_option
 from tailrace.cli.serve import launching
 
 if TYPE_CHECKING:
-    from tailrace.companion.clients import Invocation
+    from tailrace.companion.clients import Offer
     from tailrace.companion.tally import Tally
     from tailrace.config.load import Config
     from tailrace.daemon.supervisor import Launch
@@ -51,7 +52,7 @@ def command(model: str, config_path: Path | None, program: tuple[str, ...]) -> N
         text = private.private_config(launch.text, tuple(f"{t.provider}/{t.model}" for t in targets))
         launch = evolve(launch, config=load.parse(text), text=text, path=None)
         offer = clients.Offer(launch.url, launch.config.client_keys[private.CLIENT], model, targets)
-        outcome = trio.run(_run, launch, clients.invocation(program, offer, launch.config), stderr, tally)
+        outcome = trio.run(_run, launch, program, offer, stderr, tally)
     if isinstance(outcome, OSError):
         raise _CannotRun(f"cannot run {program[0]!r}: {outcome.strerror}")
     click.echo("\n".join(tally.lines()), err=True)
@@ -75,10 +76,10 @@ def _targets(model: str, config: "Config") -> "tuple[Target, ...]":
     return targets
 
 
-async def _run(launch: "Launch", invocation: "Invocation", stderr: int, tally: "Tally") -> int | OSError:
+async def _run(launch: "Launch", program: Sequence[str], offer: "Offer", stderr: int, tally: "Tally") -> int | OSError:
     import trio
 
-    from tailrace.companion import child
+    from tailrace.companion import child, clients, inquiry
     from tailrace.daemon.supervisor import Supervisor
 
     supervisor = Supervisor(launch, tally.add)
@@ -86,8 +87,10 @@ async def _run(launch: "Launch", invocation: "Invocation", stderr: int, tally: "
     with trio.open_signal_receiver(*child.catchable_signals()) as signals:
         async with trio.open_nursery() as nursery:
             await nursery.start(supervisor.run)
+            if clients.needs_limits(program, offer):
+                offer = await inquiry.with_known_limits(offer)
             try:
-                outcome = await child.run(invocation, stderr, signals)
+                outcome = await child.run(clients.invocation(program, offer, launch.config), stderr, signals)
             except OSError as error:
                 outcome = error
             supervisor.stop(0)

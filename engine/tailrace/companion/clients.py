@@ -1,16 +1,22 @@
 """Pointing a client program at the daemon, through its environment and arguments alone."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from attrs import field, frozen
 
 from tailrace.config.load import Config
 from tailrace.config.providers import presets
+from tailrace.model_limits import ModelLimits
 from tailrace.routing.router import Target
 from tailrace_streams import jsontext
+from tailrace_wires.lowering.steps import DEFAULT_OUTPUT_CAP
 
 _KEY_VARIABLE = "TAILRACE_KEY"
+_MAKERS = {"claude": ("anthropic", "anthropic"), "codex": ("openai", "responses")}
+"""Each client's own provider and wire."""
+_REPLY_SHARE = 4
+"""A reply may take a quarter of the window: many servers refuse a request unless the prompt and the whole cap fit."""
 _CLAUDE_MODELS = (
     "ANTHROPIC_MODEL",
     "ANTHROPIC_DEFAULT_FABLE_MODEL",
@@ -31,23 +37,21 @@ _CLAUDE_DETOURS = (
 
 @frozen
 class Offer:
-    """What a client is told. The limits are the least among the targets, as any of them may answer."""
+    """What a client is told."""
 
     url: str
     key: str = field(repr=False)
     model: str
     targets: Sequence[Target]
+    limits: ModelLimits = field()
 
-    @property
-    def context_window(self) -> int | None:
-        return _least(target.settings.context_window for target in self.targets)
+    @limits.default
+    def _configured_limits(self) -> ModelLimits:
+        return ModelLimits.least(map(ModelLimits.configured, self.targets))
 
-    @property
-    def max_output(self) -> int | None:
-        return _least(target.settings.max_output for target in self.targets)
-
-    def reaches(self, maker: str, wire: str) -> bool:
+    def reaches_maker_of(self, client: str) -> bool:
         """Whether requests pass untranslated to the client's own maker, which alone runs its hosted tools."""
+        maker, wire = _MAKERS[client]
         base_url = presets()[maker].settings().base_url
         return all(
             (target.wire, target.settings.base_url, target.settings.normalize) == (wire, base_url, False)
@@ -61,6 +65,11 @@ class Invocation:
     environment: dict[str, str] = field(repr=False)
 
 
+def needs_limits(command: Sequence[str], offer: Offer) -> bool:
+    """An agent knows its maker's models, and other programs have no setting for limits."""
+    return (client := Path(command[0]).stem) in _MAKERS and not offer.reaches_maker_of(client)
+
+
 def invocation(command: Sequence[str], offer: Offer, config: Config) -> Invocation:
     program, *arguments = command
     environment = _without_secrets(config) | _proxy_exemption(config.environ)
@@ -71,7 +80,11 @@ def invocation(command: Sequence[str], offer: Offer, config: Config) -> Invocati
 
 
 def _claude(offer: Offer, inherited: dict[str, str]) -> Invocation:
-    limits = {"CLAUDE_CODE_MAX_CONTEXT_TOKENS": offer.context_window, "CLAUDE_CODE_MAX_OUTPUT_TOKENS": offer.max_output}
+    at_home = offer.reaches_maker_of("claude")
+    limits = {
+        "CLAUDE_CODE_MAX_CONTEXT_TOKENS": offer.limits.context_window,
+        "CLAUDE_CODE_MAX_OUTPUT_TOKENS": offer.limits.max_output if at_home else _reply_cap(offer.limits),
+    }
     environment = {name: str(limit) for name, limit in limits.items() if limit}
     environment |= {name: value for name, value in inherited.items() if name not in _CLAUDE_DETOURS}
     environment |= dict.fromkeys(_CLAUDE_MODELS, offer.model) | {
@@ -81,7 +94,13 @@ def _claude(offer: Offer, inherited: dict[str, str]) -> Invocation:
         # Or a base URL in the user's settings.json would beat ours.
         "CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST": "1",
     }
-    return Invocation([] if offer.reaches("anthropic", "anthropic") else ["--disallowedTools=WebSearch"], environment)
+    return Invocation([] if at_home else ["--disallowedTools=WebSearch"], environment)
+
+
+def _reply_cap(limits: ModelLimits) -> int:
+    """Left to itself, Claude Code asks any model for 128,000 tokens."""
+    cap = limits.max_output or DEFAULT_OUTPUT_CAP
+    return min(cap, limits.context_window // _REPLY_SHARE) if limits.context_window else cap
 
 
 def _codex(offer: Offer, inherited: dict[str, str]) -> Invocation:
@@ -92,8 +111,8 @@ def _codex(offer: Offer, inherited: dict[str, str]) -> Invocation:
         "model_providers.tailrace.base_url": f"{offer.url}/v1",
         "model_providers.tailrace.env_key": _KEY_VARIABLE,
         "model_providers.tailrace.wire_api": "responses",
-        "model_context_window": offer.context_window,
-        "web_search": None if offer.reaches("openai", "responses") else "disabled",
+        "model_context_window": offer.limits.context_window,
+        "web_search": None if offer.reaches_maker_of("codex") else "disabled",
     }
     options = [("-c", f"{name}={jsontext.encode(value).decode()}") for name, value in settings.items() if value]
     return Invocation([word for option in options for word in option], inherited)
@@ -121,7 +140,3 @@ def _proxy_exemption(environ: Mapping[str, str]) -> dict[str, str]:
     if exempt == "*" or not any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in environ):
         return {}
     return dict.fromkeys(("no_proxy", "NO_PROXY"), f"{exempt},127.0.0.1" if exempt else "127.0.0.1")
-
-
-def _least(limits: Iterable[int | None]) -> int | None:
-    return min(filter(None, limits), default=None)

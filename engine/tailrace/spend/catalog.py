@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from tailrace.spend.tariffs import FREE, Rates, Tariff
 
 if TYPE_CHECKING:
-    from genai_prices.types import ModelPrice, Provider
+    from genai_prices.types import ModelInfo, ModelPrice, Provider
 
 # Whoever serves a closed model buys it from its maker. Open weights cost whatever their host asks, or nothing.
 _CLOSED_MODELS = re.compile(r"(?P<anthropic>claude-)|(?P<openai>gpt-(?!oss)|o\d)|(?P<google>gemini-)", re.IGNORECASE)
@@ -31,6 +31,16 @@ def load() -> None:
 
 def find(urls: Sequence[str], model: str, variant: dict[str, str], when: datetime) -> Tariff | None:
     """The price at the first of these addresses that has one, or else at the model's maker."""
+    listed = _listing(urls, model)
+    return _tariff(listed.get_prices(when, variant)) if listed else None
+
+
+def context_window(url: str, model: str) -> int | None:
+    listed = _listing([url], model)
+    return listed.context_window if listed else None
+
+
+def _listing(urls: Sequence[str], model: str) -> "ModelInfo | None":
     urls = [url for url in urls if url.startswith("https://")]
     maker = closed.lastgroup if (closed := _CLOSED_MODELS.match(model)) else None
     if not (urls or maker):
@@ -40,7 +50,7 @@ def find(urls: Sequence[str], model: str, variant: dict[str, str], when: datetim
     sellers = [provider for url in urls for provider in _providers if re.match(provider.api_pattern, url)]
     for provider in [*sellers, *(provider for provider in _providers if provider.id == maker)]:
         if listed := provider.find_model(model, all_providers=_providers):
-            return _tariff(listed.get_prices(when, variant))
+            return listed
     return None
 
 

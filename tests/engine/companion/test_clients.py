@@ -4,7 +4,7 @@ import tomllib
 
 import pytest
 
-from tailrace.companion.clients import Offer, invocation
+from tailrace.companion.clients import Offer, invocation, needs_limits
 from tailrace.config import load
 from tailrace.routing.router import Router
 
@@ -14,6 +14,8 @@ wire = "anthropic"
 base_url = "http://127.0.0.1:9/v1"
 models.small = { context_window = 32000, max_output = 8000 }
 models.large = { context_window = 200000, max_output = 4000 }
+models.tight = { context_window = 40000, max_output = 40000 }
+models.wide = { context_window = 1000000 }
 
 [models]
 either = ["local/large", "local/small", "local/unknown"]
@@ -48,6 +50,20 @@ def test_an_unknown_limit_is_not_invented_and_the_users_own_stands(told):
     assert "model_context_window" not in codex_settings(told("local/unknown", "codex").arguments)
     environment = told("either", "claude", CLAUDE_CODE_MAX_OUTPUT_TOKENS="99").environment
     assert environment["CLAUDE_CODE_MAX_OUTPUT_TOKENS"] == "99"
+
+
+@pytest.mark.parametrize(
+    ("model", "cap"),
+    [("local/tight", 10000), ("local/wide", 32000), ("local/unknown", 32000), ("anthropic/claude-haiku-4-5", 64000)],
+)
+def test_claude_code_asks_for_a_reply_that_leaves_room_for_its_prompt(told, model, cap):
+    assert told(model, "claude").environment["CLAUDE_CODE_MAX_OUTPUT_TOKENS"] == str(cap)
+
+
+def test_limits_are_looked_up_only_for_an_agent_on_a_strangers_model():
+    model = "openai/gpt-5.5"
+    offer = Offer("http://127.0.0.1:9", "run-key", model, Router(load.parse(""), {}).by_name(model))
+    assert [needs_limits([program], offer) for program in ("bin/claude", "codex", "python")] == [True, False, False]
 
 
 def test_nothing_in_the_environment_leads_claude_code_elsewhere(told):

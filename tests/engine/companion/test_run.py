@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from tests.daemon import TAILRACE, bare_env, provider, run_cli
-from tests.fakes import Fail, FakeProvider, Say, Usage
+from tests.fakes import Fail, FakeProvider, Say, Usage, Verbatim
 
 POST = """
 import json, os, sys, urllib.error, urllib.request
@@ -67,6 +67,18 @@ def test_the_makers_models_go_to_the_chosen_one_unless_the_config_routes_them(tm
         done = run(tmp_path, program, 'clients = {}\nmodels = { "gpt-4*" = ["up/routed"] }\n' + provider("up", fake))
     assert done.stdout == "200 200 200 200 404\n"
     assert [request.body["model"] for request in fake.requests] == ["m", "m", "routed", "other"]
+
+
+def test_an_agent_is_told_the_window_that_the_server_was_started_with(tmp_path):
+    (claude := tmp_path / "claude").write_text(
+        "#!/bin/sh\necho $CLAUDE_CODE_MAX_CONTEXT_TOKENS $CLAUDE_CODE_MAX_OUTPUT_TOKENS"
+    )
+    claude.chmod(0o700)
+    with FakeProvider("chat") as fake:
+        fake.script(Verbatim(200, {}, '{"data": [{"id": "org/m?", "max_model_len": 65536}]}'), route="models")
+        (config := tmp_path / "tailrace.toml").write_text(provider("up", fake))
+        done = run_cli(tmp_path, "run", "--model", "up/org/m?", "--config", config, "--", claude)
+    assert (done.stdout, done.stderr) == ("65536 16384\n", "tailrace: 0 requests\n")
 
 
 def test_a_budget_for_the_client_named_run_holds(tmp_path):
