@@ -2,15 +2,16 @@
 
 import base64
 import json
+from dataclasses import replace
 
 import pytest
 
-from tests.agents.harness import AFTER, ANSWER, BEFORE, Workplace
-from tests.fakes import Call, Fail, Overflow, Say
+from tests.agents.harness import AFTER, ANSWER, BEFORE, PIXEL, Workplace
+from tests.fakes import Call, Fail, Overflow, Say, Usage
 
 QUIET = {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "DISABLE_TELEMETRY": "1", "DISABLE_AUTOUPDATER": "1"}
 OTHER_WIRES = ["chat", "responses", "gemini"]
-PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
+SUMMARY = Say("<summary>Asked for plum; marker-5150.</summary>")
 PDF = (
     b"%PDF-1.4\n1 0 obj<</Type/Catalog/Pages 2 0 R>>endobj\n2 0 obj<</Type/Pages/Kids[3 0 R]/Count 1>>endobj\n"
     b"3 0 obj<</Type/Page/Parent 2 0 R/MediaBox[0 0 9 9]>>endobj\ntrailer<</Root 1 0 R>>\n%%EOF\n"
@@ -46,14 +47,68 @@ def test_it_reads_edits_and_replays_reasoning(tmp_path, wire):
 
 @pytest.mark.parametrize("wire", OTHER_WIRES)
 def test_it_compacts_after_an_overflow_and_goes_on(tmp_path, wire):
-    summary = Say("<summary>Asked for plum; marker-5150.</summary>")
     with Workplace(tmp_path, wire) as place:
-        place.fake.script(read(place.file), edit(place.file), Overflow(), summary, Say(ANSWER))
+        place.fake.script(read(place.file), edit(place.file), Overflow(), SUMMARY, Say(ANSWER))
         result = claude(place)
     assert result["result"] == ANSWER
     assert place.file.read_text() == AFTER
     assert "marker-5150" in place.sent()
     assert "Look at paint.txt first." not in place.sent()
+
+
+def test_it_compacts_after_an_overflow_that_came_too_late_for_a_status(tmp_path):
+    late = Overflow(delay=0.3)
+    with Workplace(tmp_path, "chat", options="commit_after = 0.05") as place:
+        place.fake.script(read(place.file), edit(place.file), late, late, SUMMARY, Say(ANSWER))
+        assert claude(place)["result"] == ANSWER
+    assert "marker-5150" in place.sent()
+
+
+def test_it_compacts_in_time_when_usage_nears_the_window(tmp_path):
+    with Workplace(tmp_path, "chat", "context_window = 100000") as place:
+        nearly_full = replace(edit(place.file), usage=Usage(75_000, 5, cache_read=60_000))
+        place.fake.script(read(place.file), nearly_full, SUMMARY, Say(ANSWER))
+        assert claude(place)["result"] == ANSWER
+    assert "marker-5150" in place.sent()
+    assert place.posts[0].body["max_tokens"] == 25_000
+
+
+def test_it_works_on_a_normalized_provider_of_its_own_wire(tmp_path):
+    with Workplace(tmp_path, "anthropic", "normalize = true") as place:
+        place.fake.script(read(place.file), edit(place.file), Say(ANSWER, reasoning="All done."))
+        assert claude(place)["result"] == ANSWER
+    place.assert_edited_with_reasoning_intact()
+    assert {message["role"] for message in place.posts[-1].body["messages"]} == {"user", "assistant"}
+    assert "billing-header" not in place.sent()
+
+
+@pytest.mark.parametrize("wire", OTHER_WIRES)
+def test_it_runs_calls_side_by_side_and_reports_the_one_that_fails(tmp_path, wire):
+    with Workplace(tmp_path, wire) as place:
+        calls = [*read(place.project / "absent.txt").calls, *read(place.file).calls]
+        place.fake.script(Say("Both.", reasoning="Look twice.", calls=calls), Say(ANSWER))
+        assert claude(place)["result"] == ANSWER
+    assert "teal-4711" in place.sent()
+    assert "does not exist" in place.sent()
+    assert place.fake.replayed() == place.fake.issued_state[:1]
+
+
+@pytest.mark.parametrize("wire", OTHER_WIRES)
+def test_it_goes_on_after_a_reply_that_ran_out(tmp_path, wire):
+    with Workplace(tmp_path, wire) as place:
+        place.fake.script(Say("marker-1984", reasoning="At length.", finish="length"), Say(ANSWER))
+        assert ANSWER in claude(place)["result"]
+    assert "marker-1984" in place.sent()
+
+
+def test_auto_mode_has_the_same_model_check_an_action(tmp_path):
+    write = Call("Bash", {"command": "sh -c 'echo done' > out.txt", "description": "Write"})
+    with Workplace(tmp_path, "chat") as place:
+        place.fake.script(Say(calls=[write]))
+        place.fake.default = lambda request: Say(ANSWER if "tools" in request.body else "<block>no</block>")
+        assert claude(place, "--permission-mode", "auto")["result"] == ANSWER
+    assert (place.project / "out.txt").read_text() == "done\n"
+    assert "tools" not in place.posts[1].body
 
 
 @pytest.mark.parametrize("wire", OTHER_WIRES)
@@ -62,7 +117,7 @@ def test_it_finds_and_calls_a_deferred_tool(tmp_path, wire):
     with Workplace(tmp_path, wire) as place:
         place.fake.script(Say(calls=[search]), Say(calls=[Call("CronList")]), Say(ANSWER))
         assert claude(place)["result"] == ANSWER
-    offered = [json.dumps(request.body["tools"]) for request in place.fake.requests]
+    offered = [json.dumps(request.body["tools"]) for request in place.posts]
     assert ['"name": "CronList"' in tools for tools in offered] == [False, True, True]
 
 
@@ -92,7 +147,7 @@ def test_a_sub_agent_on_another_tier_runs_on_the_same_model(tmp_path):
         place.fake.script(Say(calls=[Call("Agent", task)]), Say("Found marker-2112."))
         place.fake.default = Say(ANSWER)
         assert claude(place)["result"] == ANSWER
-    assert {request.body["model"] for request in place.fake.requests} == {"deepseek-reasoner"}
+    assert {request.body["model"] for request in place.posts} == {"deepseek-reasoner"}
     assert "marker-2112" in place.sent()
 
 
@@ -119,4 +174,4 @@ def test_it_knows_the_models_limits_and_counts_its_context_without_a_generation(
     with Workplace(tmp_path, "gemini", "context_window = 123000") as place:
         report = claude(place, prompt="/context")["result"]
     assert "/ 123k" in report
-    assert {request.path.rpartition(":")[2] for request in place.fake.requests} == {"countTokens"}
+    assert {request.path.rpartition(":")[2] for request in place.posts} == {"countTokens"}

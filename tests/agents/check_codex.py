@@ -1,11 +1,13 @@
 """The real Codex. `make test-agents` runs these."""
 
+import base64
 import json
+from dataclasses import replace
 
 import pytest
 
-from tests.agents.harness import AFTER, ANSWER, BEFORE, Workplace
-from tests.fakes import Call, Fail, Overflow, Say
+from tests.agents.harness import AFTER, ANSWER, BEFORE, PIXEL, Workplace
+from tests.fakes import Call, Fail, Overflow, Say, Usage
 
 QUIET = """
 check_for_update_on_startup = false
@@ -92,3 +94,58 @@ def test_an_overflow_fails_one_turn_and_the_next_compacts(tmp_path, transport):
         assert answer(codex(place, *TRANSPORTS[transport], then=("resume", "--last", "Go on."))) == ANSWER
     assert "marker-5150" in place.sent()
     assert "teal-4711" not in place.sent()
+
+
+@pytest.mark.parametrize("wire", OTHER_WIRES)
+def test_it_compacts_in_time_when_usage_nears_the_window(tmp_path, wire):
+    nearly_full = replace(shell("cat paint.txt", "Look first."), usage=Usage(95_000, 5))
+    with Workplace(tmp_path, wire, "context_window = 100000") as place:
+        place.fake.script(nearly_full, Say("marker-5150"), Say(ANSWER))
+        assert answer(codex(place)) == ANSWER
+    assert "marker-5150" in place.sent()
+    assert "teal-4711" not in place.sent()
+
+
+@pytest.mark.parametrize("transport", TRANSPORTS)
+def test_it_works_on_a_normalized_provider_of_its_own_wire(tmp_path, transport):
+    with Workplace(tmp_path, "responses", "normalize = true") as place:
+        script_an_edit(place)
+        assert answer(codex(place, *TRANSPORTS[transport])) == ANSWER
+    place.assert_edited_with_reasoning_intact()
+    assert {tool["type"] for tool in place.posts[0].body["tools"]} == {"function"}
+
+
+@pytest.mark.parametrize("transport", TRANSPORTS)
+@pytest.mark.parametrize("wire", ["chat", "responses"])
+def test_keep_alives_carry_it_through_a_silence(tmp_path, wire, transport):
+    impatient = ("-c", "model_providers.tailrace.stream_idle_timeout_ms=1500")
+    with Workplace(tmp_path, wire, options="commit_after = 0.1\nsse_keepalive_interval = 0.1") as place:
+        place.fake.script(Say(ANSWER, delay=3))
+        assert answer(codex(place, *impatient, *TRANSPORTS[transport])) == ANSWER
+    assert len(place.posts) == 1
+
+
+@pytest.mark.parametrize("wire", ["anthropic", "gemini"])
+def test_an_image_that_it_views_reaches_the_model(tmp_path, wire):
+    with Workplace(tmp_path, wire) as place:
+        (image := place.project / "dot.png").write_bytes(base64.b64decode(PIXEL))
+        place.fake.script(Say(reasoning="Look.", calls=[Call("view_image", {"path": str(image)})]), Say(ANSWER))
+        assert answer(codex(place)) == ANSWER
+    assert PIXEL[:10] in place.sent()
+
+
+@pytest.mark.parametrize("wire", OTHER_WIRES)
+def test_it_calls_a_tool_in_a_namespace(tmp_path, wire):
+    with Workplace(tmp_path, wire) as place:
+        place.fake.script(Say(reasoning="Check.", calls=[Call("goals__get_goal")]), Say(ANSWER))
+        assert answer(codex(place)) == ANSWER
+    assert "remainingTokens" in place.sent()
+
+
+@pytest.mark.parametrize("wire", OTHER_WIRES)
+def test_its_tool_search_brings_new_tools(tmp_path, wire):
+    search = Say(reasoning="Search.", calls=[Call("tool_search", {"query": "spawn agent"})])
+    with Workplace(tmp_path, wire) as place:
+        place.fake.script(search, Say(ANSWER))
+        assert answer(codex(place, "-m", "gpt-5.5")) == ANSWER
+    assert ['__spawn_agent"' in json.dumps(post.body["tools"]) for post in place.posts] == [False, True]

@@ -10,6 +10,7 @@ from tests.fakes import FakeProvider
 BEFORE = "colour = teal-4711\n"
 AFTER = "colour = plum-0815\n"
 ANSWER = "The colour is now plum."
+PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 
 # Each is as strict about reasoning state as any provider of its wire.
 UPSTREAMS = {
@@ -64,16 +65,21 @@ class Workplace:
         assert "Traceback" not in done.stderr, said
         return done
 
+    @property
+    def posts(self):
+        """What reached the provider, apart from requests for its model list."""
+        return [request for request in self.fake.requests if request.method == "POST"]
+
     def sent(self, number=-1):
-        return json.dumps(self.fake.requests[number].body)
+        return json.dumps(self.posts[number].body)
 
     def assert_edited_with_reasoning_intact(self):
         """After a read, an edit and an answer, each with reasoning."""
         fake = self.fake
         assert self.file.read_text() == AFTER
-        assert len(fake.requests) == 3
+        assert len(self.posts) == 3
         assert "teal-4711" not in self.sent(0)
         assert "teal-4711" in self.sent(1)
         assert len(fake.issued_state) >= 3
-        assert fake.replayed(fake.requests[1]) == fake.issued_state[:1]
-        assert fake.replayed(fake.requests[2]) == fake.issued_state[:2]
+        assert fake.replayed(self.posts[1]) == fake.issued_state[:1]
+        assert fake.replayed(self.posts[2]) == fake.issued_state[:2]
