@@ -17,14 +17,15 @@ features = { plugins = false, apps = false }
 OTHER_WIRES = ["chat", "anthropic", "gemini"]
 TRANSPORTS = {"http": (), "websocket": ("-c", "model_providers.tailrace.supports_websockets=true")}
 LOG = "warn,codex_api=info"
+SEARCH = Say(reasoning="Search.", calls=[Call("tool_search", {"query": "spawn agent"})])
 PATCH = f"*** Begin Patch\n*** Update File: paint.txt\n@@\n-{BEFORE}+{AFTER}*** End Patch\n"
 
 
-def codex(place, *arguments, then=("Paint it plum.",), status=0):
+def codex(place, *arguments, then=("Paint it plum.",), **expected):
     """The events that it prints."""
     (place.home / ".codex").mkdir(exist_ok=True)
     (place.home / ".codex/config.toml").write_text(QUIET)
-    done = place.run("codex", "exec", "--json", "-s", "workspace-write", *arguments, *then, status=status, RUST_LOG=LOG)
+    done = place.run("codex", "exec", "--json", "-s", "workspace-write", *arguments, *then, RUST_LOG=LOG, **expected)
     # It falls back to HTTP without a word, except in its log.
     assert ("connected to Responses WebSocket" in done.stderr) == (TRANSPORTS["websocket"][1] in arguments)
     assert "falling back to HTTP" not in done.stderr
@@ -99,7 +100,7 @@ def test_an_overflow_fails_one_turn_and_the_next_compacts(tmp_path, transport):
 @pytest.mark.parametrize("wire", OTHER_WIRES)
 def test_it_compacts_in_time_when_usage_nears_the_window(tmp_path, wire):
     nearly_full = replace(shell("cat paint.txt", "Look first."), usage=Usage(95_000, 5))
-    with Workplace(tmp_path, wire, "context_window = 100000") as place:
+    with Workplace(tmp_path, wire, "context_window = 100000", bound_thinking=False) as place:
         place.fake.script(nearly_full, Say("marker-5150"), Say(ANSWER))
         assert answer(codex(place)) == ANSWER
     assert "marker-5150" in place.sent()
@@ -144,8 +145,15 @@ def test_it_calls_a_tool_in_a_namespace(tmp_path, wire):
 
 @pytest.mark.parametrize("wire", OTHER_WIRES)
 def test_its_tool_search_brings_new_tools(tmp_path, wire):
-    search = Say(reasoning="Search.", calls=[Call("tool_search", {"query": "spawn agent"})])
-    with Workplace(tmp_path, wire) as place:
-        place.fake.script(search, Say(ANSWER))
+    with Workplace(tmp_path, wire, bound_thinking=False) as place:
+        place.fake.script(SEARCH, Say(ANSWER))
         assert answer(codex(place, "-m", "gpt-5.5")) == ANSWER
     assert ['__spawn_agent"' in json.dumps(post.body["tools"]) for post in place.posts] == [False, True]
+
+
+def test_thinking_that_is_bound_to_the_old_tools_is_given_up_unseen(tmp_path):
+    with Workplace(tmp_path, "anthropic", demand_state=False) as place:
+        place.fake.script(SEARCH, Say(ANSWER))
+        assert answer(codex(place, "-m", "gpt-5.5", refusals=1)) == ANSWER
+    assert "bound to a different conversation" in place.fake.refusals[0]
+    assert place.fake.replayed() == []

@@ -22,9 +22,9 @@ UPSTREAMS = {
 
 
 class Workplace:
-    def __init__(self, folder, wire, settings="", *, options=""):
-        rules, preset, model = UPSTREAMS[wire]
-        self.fake = FakeProvider(wire, key="dummy-key", demand_state=True, **rules)
+    def __init__(self, folder, wire, settings="", *, options="", **rules):
+        usual_rules, preset, model = UPSTREAMS[wire]
+        self.fake = FakeProvider(wire, key="dummy-key", **{"demand_state": True} | usual_rules | rules)
         self.model = f"up/{model}"
         self.home, self.project = folder / "home", folder / "project"
         self.file = self.project / "paint.txt"
@@ -50,7 +50,7 @@ class Workplace:
         self._dead_end.close()
         self.fake.__exit__(*error)
 
-    def run(self, *command, status=0, **env):
+    def run(self, *command, status=0, refusals=0, **env):
         done = run_cli(
             self.home,
             *("run", "--model", self.model, "--config", self.config, "--", *command),
@@ -60,7 +60,7 @@ class Workplace:
             timeout=90,
         )
         said = f"{done.stdout}\n{done.stderr}"
-        assert self.fake.refusals == [], self.fake.refusals[0]
+        assert len(self.fake.refusals) == refusals, self.fake.refusals
         assert done.returncode == status, said
         assert "Traceback" not in done.stderr, said
         return done

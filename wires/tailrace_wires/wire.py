@@ -59,7 +59,7 @@ class Relay:
     def forward(self, frames: bytes) -> bytes:
         return frames
 
-    def keepalive(self) -> bytes:
+    def keepalive(self, request_headers: Mapping[str, str]) -> bytes:
         return b": keep-alive\n\n"
 
     def fail(self, fault: Fault, *, reported: bool) -> bytes:

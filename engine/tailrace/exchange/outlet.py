@@ -127,7 +127,7 @@ class Outlet:
         opening = b""
         if job.withheld and not job.delivered:  # a client that has seen no event may not count a keep-alive
             opening, job.withheld, job.delivered = relay.forward(b"".join(job.withheld)), [], "answer"
-        self._write(opening + relay.keepalive())
+        self._write(opening + relay.keepalive(job.inbound.named))
 
     def _fail(self, fault: Fault) -> None:
         job = self._job

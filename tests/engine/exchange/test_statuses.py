@@ -15,6 +15,7 @@ passed_and_translated = pytest.mark.parametrize("client", ["chat", "anthropic"])
 
 NEVER = threading.Event()
 ONCE = "max_retries = 0\nquality_retries = 0\n"
+PING = b'event: ping\ndata: {"type":"ping"}\n\n'
 HASTY = 'commit_after = "10ms"\nsse_keepalive_interval = "10ms"\n'
 KEEP_ALIVES = {"chat": b": keep-alive", "responses": b"event: response.in_progress", "anthropic": b"event: ping"}
 INTO_THE_TEXT = {"chat": 2, "responses": 5, "anthropic": 4}
@@ -141,6 +142,18 @@ def test_a_quiet_stream_is_committed_and_kept_alive_and_stays_legal(client, wire
     assert (response.status_code, response.headers["content-type"][:17]) == (200, "text/event-stream")
     legal.check_stream(client, received)
     assert b"m-2026" not in received
+
+
+def test_codex_gets_events_while_an_upstream_of_its_own_wire_has_sent_none():
+    go_on = threading.Event()
+    with FakeProvider("responses") as fake, Gateway(HASTY + provider("up", fake)) as gateway:
+        fake.script(Say(hold=go_on))
+        with gateway.stream("responses", "up/m", headers={"originator": "codex_exec"}) as response:
+            pieces = response.iter_bytes()
+            received = read_until(pieces, lambda received: received.count(PING) >= 3)
+            go_on.set()
+            received += b"".join(pieces)
+    legal.check_stream("responses", received.replace(PING, b""))
 
 
 @each_pair

@@ -1,6 +1,6 @@
 """The little that is done to Anthropic traffic that is not translated."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from tailrace_streams.faults import Fault
 from tailrace_wires.anthropic.reply_out import PING, error_event
@@ -10,7 +10,7 @@ from tailrace_wires.wire import Json, Relay
 
 
 class AnthropicRelay(Relay):
-    def keepalive(self) -> bytes:
+    def keepalive(self, request_headers: Mapping[str, str]) -> bytes:
         return PING
 
     def fail(self, fault: Fault, *, reported: bool) -> bytes:

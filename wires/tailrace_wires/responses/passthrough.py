@@ -1,7 +1,7 @@
 """The little that is done to Responses traffic that is not translated."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from tailrace_streams import ids, jsontext, sse
 from tailrace_streams.faults import Fault
@@ -12,6 +12,7 @@ from tailrace_wires.responses.reply_out import failure_fields
 from tailrace_wires.shape import objects
 from tailrace_wires.wire import Json, Relay
 
+_CODEX_HEADER = "originator"
 _NUMBER_KEY = b'"sequence_number":'
 _NUMBER = re.compile(rb'("sequence_number": ?)(\d{1,18})')
 
@@ -35,9 +36,11 @@ class ResponsesRelay(Relay):
         self._last = frames
         return frames
 
-    def keepalive(self) -> bytes:
-        # Codex's idle timer ignores comments, but no event may come before the upstream's first.
-        return self._event("response.in_progress", response=self._response()) if self._opening else super().keepalive()
+    def keepalive(self, request_headers: Mapping[str, str]) -> bytes:
+        if self._opening:
+            return self._event("response.in_progress", response=self._response())
+        # The SDKs refuse any event before the upstream's first. Codex takes one, and its idle timer ignores comments.
+        return named_event("ping") if _CODEX_HEADER in request_headers else super().keepalive(request_headers)
 
     def fail(self, fault: Fault, *, reported: bool) -> bytes:
         if reported and b'"response.failed"' in self._last:
