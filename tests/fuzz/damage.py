@@ -38,6 +38,10 @@ def damage_bytes(random, data):
     return bytes(data)
 
 
+def now_and_then(random, data):
+    return damage_bytes(random, data) if random.random() < 0.15 else data
+
+
 def pieces(random, data):
     cuts = sorted(random.randint(0, len(data)) for _ in range(random.randint(0, 5)))
     return [data[start:end] for start, end in pairwise([0, *cuts, len(data)]) if end > start]

@@ -1,11 +1,14 @@
 """Sound traffic of each wire, for the fuzzer to spoil."""
 
 import json
+import re
+import tomllib
 from pathlib import Path
 
+from tailrace.config import providers
 from tailrace_streams import sse
 from tests import fakes
-from tests.fuzz.damage import Grafts
+from tests.fuzz.damage import Grafts, now_and_then, written
 from tests.wires import lowering as w
 from tests.wires.replies import spoken
 
@@ -80,6 +83,24 @@ class Samples:
             self.documents[wire] = [document, *map(json.loads, more(wire, "response.json"))]
             self.streams[wire] = [_payloads(stream) for stream in (b"".join(frames), *more(wire, "response.sse"))]
             self.grafts[wire] = Grafts([self.requests[wire], self.documents[wire], self.streams[wire], ENVELOPES])
+
+        example = (Path(__file__).parents[2] / "tailrace.example.toml").read_text("utf-8")
+        self.config = tomllib.loads(re.sub(r"(?m)^#(?=\S)", "", example))
+        self.config["clients"]["laptop"] = {"key": "dummy", "budget": self.config["budget"]}
+        presets = tomllib.loads(Path(providers.__file__).with_name("presets.toml").read_text("utf-8"))
+        self.config_grafts = Grafts([self.config, presets])
+
+    def spoilt_request(self, random, wire):
+        sample = random.choice((self.requests[wire][0], random.choice(self.requests[wire])))
+        return now_and_then(random, written(self.grafts[wire].damage(random, sample)))
+
+    def spoilt_document(self, random, wire):
+        return now_and_then(random, written(self.grafts[wire].damage(random, random.choice(self.documents[wire]))))
+
+    def spoilt_stream(self, random, wire):
+        payloads = self.grafts[wire].damage(random, random.choice(self.streams[wire]))
+        lines = (b"[DONE]" if payload == "[DONE]" else written(payload) for payload in payloads)
+        return now_and_then(random, b"".join(b"data: %s\n\n" % line for line in lines))
 
 
 def _payloads(stream):

@@ -6,9 +6,13 @@ from random import Random
 
 import msgspec
 
+from tailrace.config import load
 from tailrace.config.providers import presets
 from tailrace.config.schema import Settings
+from tailrace.config.structure import ConfigError
 from tailrace.records import Record
+from tailrace.routing.guards import Guards
+from tailrace.routing.router import Router
 from tailrace.services import frames, messages
 from tailrace_bridge import connect, prompt
 from tailrace_bridge.dialogue import Dialogue
@@ -27,7 +31,8 @@ from tailrace_wires.replies import ReplyRules
 from tailrace_wires.wire import Rules
 from tests import legal
 from tests.bridge import fake_cursor_wire as cursor
-from tests.fuzz.damage import damage_bytes, pieces, written
+from tests.fuzz.damage import damage_bytes, now_and_then, pieces, written
+from tests.fuzz.exchanges import exchange
 from tests.fuzz.samples import ENVELOPES, request_of
 from tests.wires.lowering import CLIENTS, ORIGIN
 from tests.wires.replies import encoder
@@ -41,12 +46,8 @@ _CURSOR = Rules(name="cursor", carries=lambda media: True)
 def run_case(target, number, samples):
     try:
         return TARGETS[target](Random(f"{target} {number}"), samples) is not False
-    except (TailraceError, frames.ProtocolError):
+    except (TailraceError, ConfigError, frames.ProtocolError):
         return False
-
-
-def _now_and_then(random, data):
-    return damage_bytes(random, data) if random.random() < 0.15 else data
 
 
 def event_stream(random, _):
@@ -88,10 +89,10 @@ def connect_envelopes(random, _):
     said = [cursor.text("Hi"), cursor.thinking("Hm"), cursor.tokens(3), cursor.checkpoint(9), cursor.TURN_ENDED]
     said += [{2: {1: 1, 15: "exec", 11: {1: "f", 2: arguments, 3: "call", 5: "f"}}}]
     said += [{random.randint(1, 8): {1: 1, random.randint(2, 40): {1: b"id", 2: b"data"}}}]
-    stream = b"".join(cursor.envelope(_now_and_then(random, cursor.encode(one))) for one in random.choices(said, k=4))
+    stream = b"".join(cursor.envelope(now_and_then(random, cursor.encode(one))) for one in random.choices(said, k=4))
     ending = random.choice((b"{}", b'{"error":{"code":"unavailable","message":"No","details":[{"debug":{}}]}}'))
     reader, dialogue = EnvelopeReader(1 << 16), Dialogue(Limits())
-    for piece in pieces(random, _now_and_then(random, stream + cursor.envelope(_now_and_then(random, ending), 2))):
+    for piece in pieces(random, now_and_then(random, stream + cursor.envelope(now_and_then(random, ending), 2))):
         for payload, last in reader.feed(piece):
             if last:
                 connect.check_ending(payload, "token")
@@ -110,7 +111,7 @@ def rpc(random, samples):
         payload = msgspec.msgpack.encode(frame)
     payload = damage_bytes(random, payload) if random.random() < 0.6 else payload
     reader = frames.FrameReader()
-    for piece in pieces(random, _now_and_then(random, len(payload).to_bytes(4) + payload)):
+    for piece in pieces(random, now_and_then(random, len(payload).to_bytes(4) + payload)):
         for received in reader.feed(piece):
             frames.message_of(received)
 
@@ -118,16 +119,15 @@ def rpc(random, samples):
 def reasoning_envelopes(random, samples):
     """A damaged envelope is at worst a loss."""
     holds = random.choice(ENVELOPES)["holds"]
-    content = _now_and_then(random, written(samples.grafts[holds["wire"]].damage(random, holds)))
-    slot = "tr1." + _now_and_then(random, base64.urlsafe_b64encode(content).rstrip(b"=")).decode(errors="replace")
+    content = now_and_then(random, written(samples.grafts[holds["wire"]].damage(random, holds)))
+    slot = "tr1." + now_and_then(random, base64.urlsafe_b64encode(content).rstrip(b"=")).decode(errors="replace")
     client = random.choice(CLIENTS)
     assert _lower(random, client, written(request_of(client, slot))) == len(WIRES) + 1
 
 
 def requests(random, samples):
     client = random.choice(CLIENTS)
-    sample = random.choice((samples.requests[client][0], random.choice(samples.requests[client])))
-    return _lower(random, client, _now_and_then(random, written(samples.grafts[client].damage(random, sample)))) > 0
+    return _lower(random, client, samples.spoilt_request(random, client)) > 0
 
 
 def _lower(random, client, body):
@@ -157,16 +157,12 @@ def replies(random, samples):
     wire, settings = random.choice(list(WIRES)), random.choice(_SETTINGS)
     decoder, watcher = (WIRES[wire].decoder(settings, Losses(), observing=flag) for flag in (False, True))
     if random.random() < 0.3:
-        body = _now_and_then(
-            random, written(samples.grafts[wire].damage(random, random.choice(samples.documents[wire])))
-        )
+        body = samples.spoilt_document(random, wire)
         decoded = decoder.whole(body)
         watcher.whole(body)
         FRONTS[random.choice(CLIENTS)].encode_error(read_error(random.choice((400, 429, 500)), body))
     else:
-        payloads = samples.grafts[wire].damage(random, random.choice(samples.streams[wire]))
-        stream = b"".join(b"data: %s\n\n" % (b"[DONE]" if one == "[DONE]" else written(one)) for one in payloads)
-        stream = _now_and_then(random, stream)
+        stream = samples.spoilt_stream(random, wire)
         decoded = [event for piece in pieces(random, stream) for event in decoder.feed(piece)] + decoder.close()
         watcher.feed(stream)
         watcher.close()
@@ -180,6 +176,15 @@ def replies(random, samples):
     return finished
 
 
+def config(random, samples):
+    """What loads can be used."""
+    loaded = load.build(samples.config_grafts.damage(random, samples.config))
+    router = Router(loaded, {})
+    Guards(loaded, "via", public=False)
+    for name in (*loaded.options.models, *(f"{provider}/qwen3" for provider in loaded.options.providers)):
+        router.by_name(name)
+
+
 TARGETS = {
     "sse": event_stream,
     "connect": connect_envelopes,
@@ -187,4 +192,6 @@ TARGETS = {
     "envelopes": reasoning_envelopes,
     "requests": requests,
     "replies": replies,
+    "exchanges": exchange,
+    "config": config,
 }

@@ -131,7 +131,8 @@ def _values(table: Table, path: str) -> dict[str, Any]:
         raise ConfigError(f"{path}: expected api_key or api_key_env, not both")
     for key in table:
         try:
-            _check(key, getattr(settings, key))
+            if (value := getattr(settings, key)) is not None:  # an embedder's mapping can say None
+                _check(key, value)
         except (ValueError, OverflowError, re.error) as error:
             raise ConfigError(f"{path}.{key}: {error}") from None
     return {key: getattr(settings, key) for key in table}

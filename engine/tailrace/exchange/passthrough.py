@@ -55,9 +55,8 @@ class PassthroughLeg(Leg):
         if job.expanded:
             members.pop("previous_response_id", None)
         if members and target.settings.extra_body:
-            extended = {
-                name: jsontext.decode(_ANY, members[name]) for name in target.settings.extra_body if name in members
-            }
+            given = [name for name in target.settings.extra_body if name in members]
+            extended = {name: jsontext.decode_request(_ANY, members[name], name) for name in given}
             fields.merge(extended, target.settings.extra_body)
             members |= {name: jsontext.raw(value) for name, value in extended.items()}
         body = job.body if members == job.members else jsontext.encode(members)
