@@ -8,6 +8,7 @@ import trio
 import tailrace
 from tailrace_streams.request import Request
 from tests.bridge.fake_cursor import FakeCursor
+from tests.bridge.fake_cursor_wire import encode
 from tests.bridge.harness import QUESTION, TOKEN, WEATHER, answered, calls, eventually
 
 
@@ -40,3 +41,16 @@ async def test_leaving_the_engine_closes_its_parked_runs():
             assert b'"finish_reason":"tool_calls"' in await reply.read()
             assert cursor.connections == 1
         await eventually(lambda: cursor.connections == 0)
+
+
+async def test_the_configs_heartbeat_and_context_window_reach_the_bridge():
+    options = {"cursor_heartbeat_interval": "1ms", "cursor_default_context_window": 123}
+    async with (
+        FakeCursor(calls("a"), models=encode({1: {1: "auto"}})).serving() as cursor,
+        tailrace.open_engine(options | config(cursor)) as engine,
+    ):
+        await engine.complete(Request("cursor/auto", [QUESTION], tools=[WEATHER]))
+        await eventually(lambda: cursor.runs[0].heartbeats > 50)
+        async with engine.handle("/v1/models", {}, b"", method="GET") as reply:
+            listed = json.loads(await reply.read())["data"][0]
+    assert (listed["id"], listed["context_window"]) == ("cursor/auto", 123)

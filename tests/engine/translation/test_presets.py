@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tailrace.config.providers import build_providers, presets
 from tailrace_streams.faults import TailraceError
 from tests.wires.histories import OPTIONS, conversations, request
-from tests.wires.lowering import CLIENTS, PDF, attachment, find, hello, lower, turns, user
+from tests.wires.lowering import CLIENTS, PDF, answer, attachment, calls, find, hello, lower, turns, user
 
 FOUR = ("low", "medium", "high", "max")
 OLD_CLAUDE = {"budget_only": True, "one_sampler": True, "max_output": 64_000}
@@ -115,3 +115,28 @@ def test_a_users_provider_can_extend_a_preset_and_override_it():
     table = {"extends": "mistral", "base_url": "http://127.0.0.1:1/v1", "models": {"big*": {"max_output": 9}}}
     mine = build_providers({"mine": table})["mine"].settings("big-1")
     assert (mine.id_pattern, mine.max_output, mine.api_key_env) == ("[a-zA-Z0-9]{9}", 9, None)
+
+
+def test_mistral_gets_an_assistant_turn_between_a_result_and_the_user():
+    lowered = sent("mistral/mistral-medium-latest", "chat", turns(user("Hi"), calls("a"), answer("a"), user("And?")))
+    assert lowered.roles == ["user", "assistant", "tool", "assistant", "user"]
+    assert lowered.losses == ["approximated:messages.order"]
+
+
+def test_a_claude_that_takes_one_sampler_gets_the_temperature():
+    lowered = sent("anthropic/claude-haiku-4-5", "chat", hello("chat", temperature=0.5, top_p=0.9))
+    assert (lowered["temperature"], lowered.losses) == (0.5, ["dropped:top_p"])
+
+
+def test_users_too_long_for_openai_stay_distinct():
+    first, second = (sent("openai/gpt-4o", "chat", hello("chat", user="u" * 99 + last))["user"] for last in "ab")
+    assert len(first) == 64 and first != second
+
+
+@pytest.mark.parametrize("stream", [True, False])
+def test_what_only_a_stream_can_do_is_asked_only_of_a_stream(stream):
+    body = hello("anthropic", max_tokens=4096, thinking={"type": "enabled", "budget_tokens": 2000}, stream=stream)
+    assert ("tool_stream" in sent("glm/glm-5", "anthropic", body)) is stream
+    qwen = sent("qwen/qwen3-32b", "anthropic", body)
+    assert (qwen["enable_thinking"], qwen.body.get("thinking_budget")) == (stream, 2000 if stream else None)
+    assert qwen.losses == ([] if stream else ["dropped:reasoning"])
