@@ -58,6 +58,7 @@ class Client:
     key: str | None = field(default=None, repr=False)
     key_env: str | None = None
     budget: Budget | None = None
+    admin: bool = False
 
 
 @frozen(kw_only=True)

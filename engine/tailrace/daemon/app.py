@@ -1,9 +1,13 @@
 """The engine, as the HTTP server sees it."""
 
+from collections.abc import Coroutine
+from typing import Any
+
 import trio
 
 from tailrace import dispatch
 from tailrace.config.schema import Options
+from tailrace.daemon.admin import Admin, is_feed, is_for_admin
 from tailrace.runtime import Runtime
 from tailrace_streams.faults import Fault, bad_request
 from tailrace_streams.http.link import Link
@@ -16,21 +20,33 @@ class App:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._stopping = trio.Event()
+        self.admin = Admin(runtime, self._stopping)
 
     def stop(self) -> None:
         """Have each WebSocket close once it is idle."""
         self._stopping.set()
 
     def screen(self, request: Inbound) -> None:
-        dispatch.screen(self._runtime, request)
+        # A viewer's key comes after the handshake.
+        if not (is_feed(request) and self._runtime.setup.config.client_keys):
+            dispatch.screen(self._runtime, request)
 
     async def refuse(self, request: Inbound, fault: Fault, sink: Sink) -> None:
-        await dispatch.respond(self._runtime, request, sink, refusal=fault)
+        if is_for_admin(request):
+            await self.admin.refuse(request, fault, sink)
+        else:
+            await dispatch.respond(self._runtime, request, sink, refusal=fault)
 
-    async def respond(self, request: Inbound, sink: Sink) -> None:
-        await dispatch.respond(self._runtime, request, sink)
+    def respond(self, request: Inbound, sink: Sink) -> Coroutine[Any, Any, None]:
+        """Not `async`, which would put one more frame under every wake-up of a stream."""
+        if is_for_admin(request):
+            return self.admin.respond(request, sink)
+        return dispatch.respond(self._runtime, request, sink)
 
     async def upgrade(self, request: Inbound, link: Link, early: bytes) -> None:
+        if is_feed(request):
+            await self.admin.serve_feed(request, link, early)
+            return
         if request.path != (path := FRONTS["responses"].path):
             raise bad_request(f"there is no WebSocket at this path; there is one at {path}", status=426)
         from tailrace.daemon import responses_socket  # most workers never need it

@@ -66,6 +66,7 @@ class Worker:
             server = Server(self._app, server_limits(config.options), runtime.allowances[budgets.BODIES])
             self._serving = runtime, server
             self._nursery.start_soon(runtime.keep_tidy)
+            self._nursery.start_soon(self._app.admin.report_load)
             self._nursery.start_soon(self._serve, server)
             gc.freeze()  # all that was imported lives for ever, and need not be scanned
         self._channel.tell(Ready())

@@ -72,6 +72,12 @@ class Guards:
             raise TailraceError(Fault(401, "client_error", message, "authentication_error", "invalid_api_key"))
         return name
 
+    def admit_admin(self, request: Inbound) -> None:
+        """Raises if the request may not see what all clients are doing."""
+        name = self.admit(request)
+        if name is not None and not self._config.options.clients[name].admin:
+            raise _forbidden(f"this needs an admin key, and the client {echo(name)} does not have admin = true")
+
     def identify(self, request: Inbound, steering: Steering) -> Caller:
         caller = Caller(client_label(request, steering), self.admit(request), steering.key)
         if caller.name and steering.key and self._client_named_by([steering.key]):

@@ -28,6 +28,11 @@ class Health:
         self._homes: OrderedDict[str, str] = OrderedDict()
         """Where each conversation's prompt is cached, by a digest of its id, which may be long."""
 
+    @property
+    def cooling(self) -> list[str]:
+        now = trio.current_time()
+        return [target for target, ailment in self.ailing.items() if now < ailment.until]
+
     def plan(self, plan: Plan) -> list[int]:
         home = self._homes.get(fingerprint(plan.conversation))
         preferred = sorted(range(len(plan.targets)), key=lambda n: plan.targets[n] != home)

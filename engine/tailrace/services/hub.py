@@ -8,11 +8,13 @@ import trio
 
 from tailrace.config.load import Config
 from tailrace.config.structure import ConfigError
+from tailrace.monitor.gauges import BudgetGauge, Gauges
+from tailrace.monitor.monitor import Monitor
 from tailrace.records import Record
 from tailrace.services import messages
 from tailrace.services.admission import Admission
 from tailrace.services.bridge import Bridge
-from tailrace.services.budgets import Budgets
+from tailrace.services.budgets import BODIES, REPLIES, Budgets
 from tailrace.services.health import Health
 from tailrace.services.interface import Services
 from tailrace.services.messages import Call, Note, Notice
@@ -31,14 +33,16 @@ class Hub:
     def __init__(
         self, nursery: trio.Nursery, config: Config, on_record: Callable[[Record], None], *, embedded: bool = True
     ) -> None:
-        """An `embedded` one has a database only if the config asks for one."""
+        """An `embedded` one has a database only if the config asks for one, and nobody to monitor it."""
         self.config = config
-        self.accounts = Accounts(config, on_record, may_defer=not embedded)
+        self.accounts = Accounts(config, on_record if embedded else self._observe, may_defer=not embedded)
         self.budgets = Budgets()
         self.admission = Admission(nursery, self._announce)
         self.health = Health()
         self.stores = Stores()
         self.bridge = Bridge(nursery)
+        self._monitor = Monitor(self._read_gauges)
+        self._on_record = on_record
         self._nursery = nursery
         self._embedded = embedded
         self._sessions: set[Session] = set()
@@ -94,6 +98,10 @@ class Hub:
                         await written.wait()
             case messages.Reserve():
                 return await self.accounts.reserve(session, message)
+            case messages.Scrape():
+                return await self._monitor.scrape()
+            case messages.Watch():
+                return self._monitor.watch(message.after)
             case _:
                 return await self.bridge.answer(session, message)
         return None
@@ -114,6 +122,32 @@ class Hub:
                 self._put(message.put)
             case messages.CloseRun():
                 self.bridge.close(session, message.ticket)
+            case messages.Load():
+                session.load = message
+
+    def _observe(self, record: Record) -> None:
+        self._on_record(record)
+        self._monitor.take(record)
+
+    def _read_gauges(self) -> Gauges:
+        loads = [session.load for session in self._sessions]
+        byte_budgets = {
+            name: BudgetGauge(
+                used=sum(load.used.get(name, 0) for load in loads),
+                leased=self.budgets.leased[name],
+                limit=getattr(self.config.options, name),
+            )
+            for name in (BODIES, REPLIES)
+        }
+        return Gauges(
+            workers=len(loads),
+            running=sum(load.running for load in loads),
+            queued=self.admission.waiting,
+            parked=self.bridge.parked,
+            lost_records=self.accounts.lost_records,
+            byte_budgets=byte_budgets,
+            cooling=self.health.cooling,
+        )
 
     def _put(self, put: messages.Put) -> trio.Event | None:
         known = self.stores.origins
@@ -138,6 +172,7 @@ class Session(Services):
     """The hub's services in its own process."""
 
     def __init__(self, hub: Hub, on_notice: Callable[[Notice], None] | None) -> None:
+        self.load = messages.Load()
         self._hub = hub
         self._on_notice = on_notice
 

@@ -200,6 +200,29 @@ class Report(Note):
 
 
 @define
+class Load(Note):
+    """What a worker has under way, and what that uses of each budget."""
+
+    running: int = 0
+    used: dict[str, int] = Factory(dict)
+
+
+@define
+class Scrape(Call[bytes]):
+    """The metrics, as Prometheus reads them."""
+
+    answer: ClassVar[Any] = bytes
+
+
+@define
+class Watch(Call[tuple[int, bytes]]):
+    """The live page's next update. The answer begins with the `after` for the one that follows."""
+
+    answer: ClassVar[Any] = tuple[int, bytes]
+    after: int | None = None
+
+
+@define
 class Notice(Note):
     """From the hub: what lets a plain request do without calling it."""
 

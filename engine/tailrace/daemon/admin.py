@@ -1,0 +1,79 @@
+"""A worker's routes for operators: `/metrics`, the live page and its feed. The hub has the figures."""
+
+import trio
+
+from tailrace import refusals
+from tailrace.runtime import Runtime
+from tailrace.services.messages import Load, Scrape
+from tailrace_streams.faults import Fault, TailraceError, busy
+from tailrace_streams.http.link import Link
+from tailrace_streams.http.messages import Inbound, Sink, reply
+
+PAGE_PATH, FEED_PATH, METRICS_PATH = "/", "/live", "/metrics"
+MAX_VIEWERS = 32
+
+_LOAD_INTERVAL = 0.5
+_EXPOSITION = [("content-type", "text/plain; version=0.0.4; charset=utf-8"), ("cache-control", "no-store")]
+
+
+def is_for_admin(request: Inbound) -> bool:
+    """With a base URL, any path is the upstream's."""
+    return (
+        request.path in (PAGE_PATH, METRICS_PATH)
+        and request.method in ("GET", "HEAD")
+        and "x-proxy-base-url" not in request.named
+    )
+
+
+def is_feed(request: Inbound) -> bool:
+    named = request.named
+    return request.path == FEED_PATH and not ("content-length" in named or "transfer-encoding" in named)
+
+
+class Admin:
+    def __init__(self, runtime: Runtime, stopping: trio.Event) -> None:
+        self._runtime = runtime
+        self._stopping = stopping
+        self._viewers = 0
+
+    async def respond(self, request: Inbound, sink: Sink) -> None:
+        try:
+            self._runtime.setup.guards.admit_admin(request)
+            if request.path == METRICS_PATH:
+                await reply(sink, 200, _EXPOSITION, await self._runtime.services.call(Scrape()))
+            else:
+                await _send_page(sink, 200)
+        except TailraceError as error:
+            await self.refuse(request, error.fault, sink)
+
+    async def refuse(self, request: Inbound, fault: Fault, sink: Sink) -> None:
+        if request.path == PAGE_PATH and fault.status == 401:
+            await _send_page(sink, 401)  # a browser comes without a key, and the page asks for one
+        else:
+            await refusals.refuse(request, fault, self._runtime.setup.options, sink)
+
+    async def serve_feed(self, request: Inbound, link: Link, early: bytes) -> None:
+        from tailrace.daemon import live_socket  # most workers never need it
+
+        if self._viewers >= MAX_VIEWERS:
+            raise busy(f"this worker already feeds {MAX_VIEWERS} live pages")
+        self._viewers += 1
+        try:
+            await live_socket.serve(self._runtime, request, link, early, self._stopping)
+        finally:
+            self._viewers -= 1
+
+    async def report_load(self) -> None:
+        """The hub hears of a request only when it has ended."""
+        runtime, reported = self._runtime, None
+        while True:
+            load = Load(len(runtime.running), {name: share.used for name, share in runtime.allowances.items()})
+            if load != reported:
+                runtime.services.tell(reported := load, soon=False)
+            await trio.sleep(_LOAD_INTERVAL)
+
+
+async def _send_page(sink: Sink, status: int) -> None:
+    from tailrace.monitor import page
+
+    await reply(sink, status, *page.document())

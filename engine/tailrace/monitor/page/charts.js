@@ -1,0 +1,103 @@
+// The latency and spend charts. Both draw the same points, one for each request.
+
+const MAX_POINTS = 1000;
+const CHART_SPAN = { least: 60, most: 3600 };
+const TIME_STEPS = [15, 30, 60, 120, 300, 600, 900];
+const MARGIN = { left: 50, right: 6, top: 6, bottom: 20 };
+
+class Charts {
+  #points = [];
+  #spentBefore = 0;
+
+  add(request) {
+    const known = request.attempts.reduce((sum, attempt) => sum + (attempt.cost ?? 0), 0);
+    if (!this.#points.length) this.#spentBefore = Math.max(request.spent - known, 0);
+    // Workers hand in their records in batches, so a later one may have ended a moment earlier.
+    const at = Math.max(request.end, this.#points.at(-1)?.at ?? 0);
+    this.#points.push({ at, first: request.ttft_ms, whole: request.duration_ms, failed: hasFailed(request), spent: request.spent });
+    if (this.#points.length > MAX_POINTS) this.#thin();
+  }
+
+  get firstTokenTimes() {
+    return this.#points.map((point) => point.first);
+  }
+
+  draw(now, totals) {
+    while (this.#points.length && this.#points[0].at < now - CHART_SPAN.most) this.#spentBefore = this.#points.shift().spent;
+    const since = Math.min(this.#points[0]?.at ?? now, now - CHART_SPAN.least);
+    this.#drawLatency(new Plot(byId("latency"), since, now));
+    this.#drawSpend(new Plot(byId("spend"), since, now), totals);
+  }
+
+  // Keeps about half of the points, evenly in time, so that a busy minute does not push out a quiet hour.
+  #thin() {
+    const step = (this.#points.at(-1).at - this.#points[0].at) / (MAX_POINTS / 2);
+    let kept = -Infinity;
+    this.#points = this.#points.filter((point) => point.at - kept > step && (kept = point.at));
+  }
+
+  #drawLatency(plot) {
+    const times = this.#points.flatMap((point) => [point.first ?? point.whole, point.whole]);
+    if (!times.length) return plot.say("No requests in the last hour");
+    const magnitude = (ms) => Math.log10(Math.max(ms, 1));
+    const low = Math.floor(magnitude(Math.min(...times)));
+    const high = Math.max(Math.ceil(magnitude(Math.max(...times))), low + 1);
+    const y = plot.axes(low, high, 1, (power) => duration(10 ** power));
+    const dot = (kind, at, ms) => svg("circle", { class: kind, cx: plot.x(at), cy: y(magnitude(ms)), r: 2.2 });
+    plot.add(this.#points.map((point) => dot(point.failed ? "failed" : "whole", point.at, point.whole)));
+    plot.add(this.#points.filter((point) => point.first != null).map((point) => dot("first", point.at, point.first)));
+  }
+
+  #drawSpend(plot, totals) {
+    byId("spend-note").textContent = totals.unpriced ? "known costs, since the start" : "since the start";
+    if (!totals.cost) return plot.say(totals.unpriced ? "The cost is unknown: no price is set" : "Nothing spent yet");
+    const step = roundStep((totals.cost - this.#spentBefore || totals.cost) / 4);
+    const low = Math.floor(this.#spentBefore / step) * step;
+    const y = plot.axes(low, Math.max(Math.ceil(totals.cost / step) * step, low + step), step, dollars);
+    const steps = this.#points.map((point) => `H${plot.x(point.at)}V${y(point.spent)}`).join("");
+    const curve = `M${plot.left},${y(this.#spentBefore)}${steps}H${plot.right}V${y(totals.cost)}`;
+    plot.add([svg("path", { class: "area", d: `${curve}V${plot.bottom}H${plot.left}Z` }), svg("path", { class: "curve", d: curve })]);
+  }
+}
+
+function roundStep(least) {
+  const power = 10 ** Math.floor(Math.log10(least));
+  return [1, 2, 5, 10].find((factor) => factor * power >= least) * power;
+}
+
+// An emptied chart, with time from left to right.
+class Plot {
+  constructor(node, since, until) {
+    const { width, height } = node.getBoundingClientRect();
+    Object.assign(this, { node, since, until, left: MARGIN.left, right: width - MARGIN.right, bottom: height - MARGIN.bottom });
+    node.replaceChildren();
+  }
+
+  x(at) {
+    return this.left + Math.min((at - this.since) / (this.until - this.since), 1) * (this.right - this.left);
+  }
+
+  add(nodes) {
+    this.node.append(...nodes);
+  }
+
+  say(text) {
+    this.add([svg("text", { x: "50%", y: "50%", "text-anchor": "middle" }, text)]);
+  }
+
+  // Draws both axes, and returns the scale of the vertical one.
+  axes(low, high, step, label) {
+    const y = (value) => this.bottom - ((value - low) / (high - low)) * (this.bottom - MARGIN.top);
+    for (let value = low; value < high + step / 2; value += step) {
+      this.add([
+        svg("line", { x1: this.left, x2: this.right, y1: y(value), y2: y(value) }),
+        svg("text", { x: this.left - 8, y: y(value) + 4, "text-anchor": "end" }, label(Number(value.toPrecision(12)))),
+      ]);
+    }
+    const gap = TIME_STEPS.find((seconds) => seconds >= (this.until - this.since) / 4) ?? TIME_STEPS.at(-1);
+    for (let at = Math.ceil(this.since / gap) * gap; this.x(at) < this.right - 16; at += gap) {
+      this.add([svg("text", { x: this.x(at), y: this.bottom + 17, "text-anchor": "middle" }, clock(at).slice(0, gap < 60 ? 8 : 5))]);
+    }
+    return y;
+  }
+}

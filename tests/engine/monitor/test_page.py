@@ -1,0 +1,94 @@
+"""The live page, in headless Chromium."""
+
+from tests.daemon import Daemon, provider
+from tests.engine.monitor.kit import KEYS, MARKUP, ask
+from tests.engine.spend.books import PRICES, key
+from tests.fakes import Fail
+
+
+def test_requests_appear_as_they_end_with_their_attempts_losses_and_cost(tmp_path, tab, fake):
+    fake.script(Fail(529, "Too busy."))
+    with Daemon(tmp_path, "base_backoff = 0\n" + provider("up", fake) + PRICES, workers=2) as daemon:
+        tab.visit(daemon.url)
+        tab.wait_for("#none", "No requests yet")
+        ask(daemon, stream=True, seed=1)
+        tab.wait_for(".request", "2 attempts")
+        assert tab.texts(".request td")[-3:] == ["10", "5", "$0.005"]
+        assert "$0.005" in tab.texts("#tiles strong")
+        assert tab.texts(".provider")[0].split()[-1] == "degraded"
+        assert (len(tab.texts("#latency circle")), len(tab.texts("#spend .curve"))) == (2, 1)
+
+        tab.click(".request")
+        failed, answered = tab.texts(".attempt")
+        assert ("529" in failed, "Too busy." in failed, "chat → anthropic" in answered) == (True, True, True)
+        assert "dropped:seed" in tab.texts(".details code")
+
+        ask(daemon, "demo/echo")
+        tab.wait_for(".provider", count=2)
+        assert (len(tab.texts(".request")), tab.texts("#pause")) == (1, ["Resume"])
+        tab.click("#pause")
+        assert len(tab.texts(".request")) == 2
+        tab.type("#filter", "ECHO 200")
+        assert ["demo/echo" in row for row in tab.texts(".request")] == [True]
+        assert (tab.urls, tab.problems) == ({f"{daemon.url}/", f"ws://127.0.0.1:{daemon.port}/live"}, [])
+
+
+def test_markup_stays_text_and_an_unknown_cost_is_not_zero(tmp_path, tab, fake):
+    fake.script(Fail(529, MARKUP))
+    with Daemon(tmp_path, "base_backoff = 0\n" + provider("up", fake)) as daemon:
+        assert ask(daemon, f"up/{MARKUP}", {"x-proxy-client": "<b>me</b>"}, **{MARKUP: 1}) == 200
+        tab.visit(daemon.url)
+        tab.wait_for(".request")
+        tab.click(".request")
+        cells = tab.texts(".request td")
+        assert (cells[2], cells[3], cells[-1]) == ("<b>me</b>", f"up/{MARKUP}", "unknown")
+        assert tab.texts(".attempt p") == [MARKUP]
+        assert f"dropped:{MARKUP}" in tab.texts(".details code")
+        assert tab.texts("#tiles strong")[-1] == "unknown"
+        assert "unknown" in tab.texts("#spend text")[0]
+        assert tab.evaluate("[document.title, document.images.length, document.scripts.length]") == ["tailrace", 0, 1]
+        assert tab.problems == []
+
+
+def test_it_asks_for_an_admin_key_and_keeps_it_out_of_urls(tmp_path, tab):
+    with Daemon(tmp_path, KEYS) as daemon:
+        ask(daemon, "demo/echo", key("app"))
+        tab.visit(daemon.url)
+        for offered, refusal in (("key-of-nobody", "not a client key"), ("key-of-app", "admin = true")):
+            tab.wait_for("#login")
+            tab.type("#key", offered)
+            tab.click("#login button")
+            tab.wait_for("#refusal", refusal)
+            assert tab.texts("main") == []
+        tab.type("#key", "key-of-ops")
+        tab.click("#login button")
+        tab.wait_for(".request", "demo/echo")
+        tab.visit(f"{daemon.url}/?again")
+        tab.wait_for(".request", "demo/echo")
+        assert not any("key-of" in url for url in tab.urls)
+        assert tab.problems == []
+    assert "key-of" not in daemon.log
+
+
+def test_it_comes_back_after_its_worker_dies_and_repeats_nothing(tmp_path, tab):
+    with Daemon(tmp_path) as daemon:
+        ask(daemon, "demo/echo")
+        tab.visit(daemon.url)
+        tab.wait_for(".request")
+        daemon.workers[0].kill()
+        tab.wait_for("#connection", "reconnecting")
+        ask(daemon, "nowhere")
+        tab.wait_for(".request", "404")
+        assert (len(tab.texts(".request")), tab.texts("#connection"), tab.problems) == (2, ["live"], [])
+
+
+def test_it_follows_the_colour_scheme_and_fits_a_phone(tmp_path, tab):
+    with Daemon(tmp_path) as daemon:
+        ask(daemon, "x" * 500)
+        tab.visit(daemon.url)
+        tab.wait_for(".request")
+        for scheme, is_light in (("light", True), ("dark", False)):
+            tab.prefer(scheme)
+            assert (tab.evaluate(r"+getComputedStyle(document.body).backgroundColor.match(/\d+/)") > 128) == is_light
+        tab.command("Emulation.setDeviceMetricsOverride", width=390, height=800, deviceScaleFactor=1, mobile=True)
+        assert tab.evaluate("document.documentElement.scrollWidth") == 390
