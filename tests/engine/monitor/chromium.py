@@ -31,7 +31,7 @@ def open_tab(program, folder):
     try:
         port = eventually(lambda: port_file.exists() and port_file.read_text().split()[:1], 60, log.read_text)[0]
         target = httpx.put(f"http://127.0.0.1:{port}/json/new", timeout=60).json()
-        with connect(target["webSocketDebuggerUrl"], max_size=None) as socket:
+        with connect(target["webSocketDebuggerUrl"], max_size=None, max_queue=None) as socket:
             yield Tab(socket)
     finally:
         os.killpg(process.pid, signal.SIGKILL)

@@ -11,12 +11,14 @@ import pytest
 
 from tailrace.monitor.counts import MAX_LOSS_NAMES, MAX_NAME, MAX_ROUTES, MAX_STATUSES, OTHER, Counts
 from tailrace.records import Record
+from tests.bridge.fake_cursor import FakeCursor
+from tests.bridge.harness import TOKEN, calls
 from tests.daemon import Daemon, eventually, provider
 from tests.engine.daemon.callers import Caller, held
 from tests.engine.daemon.callers import ask as ask_cheaply
 from tests.engine.gateway import steer
 from tests.engine.monitor.kit import KEYS, Metrics, ask
-from tests.engine.spend.books import PRICES, key
+from tests.engine.spend.books import PRICES, budget, client, key
 from tests.fakes import Fail, Say, Usage
 
 
@@ -88,6 +90,15 @@ def test_gauges_show_what_is_under_way_in_all_workers(tmp_path, fake):
         assert Metrics(daemon)("queue_wait_seconds_total") == pytest.approx(waited / 1000)
 
 
+def test_a_parked_run_is_counted(tmp_path):
+    with FakeCursor().in_thread() as cursor:
+        cursor.play(calls("a"))
+        with Daemon(tmp_path, f'[providers.cursor]\nbase_url = "{cursor.url}"\napi_key = "{TOKEN}"\n') as daemon:
+            assert Metrics(daemon)("parked_runs") == 0
+            assert ask(daemon, "cursor/auto", tools=[{"type": "function", "function": {"name": "weather"}}]) == 200
+            eventually(lambda: Metrics(daemon)("parked_runs") == 1)
+
+
 def test_made_up_models_are_capped_and_leave_room_for_a_real_one(tmp_path, fake):
     odd = 'a "b"\\\n' + "c" * 400
     fake.default = lambda request: Say() if request.body["model"] == "real" else Fail(404)
@@ -117,6 +128,14 @@ def test_with_client_keys_it_takes_an_admins(tmp_path):
             assert statuses == [401, 401, 403, 200, 200]
         assert httpx.get(f"{daemon.url}/metrics?key=key-of-ops").status_code == 401
     assert "key-of" not in daemon.log
+
+
+def test_a_budget_of_nothing_keeps_an_admin_key_from_spending(tmp_path, fake):
+    config = client("ops", "admin = true\n" + budget(0, "total")) + provider("up", fake) + PRICES
+    with Daemon(tmp_path, config) as daemon:
+        assert (ask(daemon, headers=key("ops")), fake.requests) == (402, [])
+        daemon.records(1)
+        assert Metrics(daemon, key("ops")).by("status", "requests_total") == {"402": 1}
 
 
 def test_without_keys_a_web_page_cannot_read_it_and_a_base_url_still_passes_through(tmp_path, fake):

@@ -36,14 +36,14 @@ def test_requests_appear_as_they_end_with_their_attempts_losses_and_cost(tmp_pat
 def test_markup_stays_text_and_an_unknown_cost_is_not_zero(tmp_path, tab, fake):
     fake.script(Fail(529, MARKUP))
     with Daemon(tmp_path, "base_backoff = 0\n" + provider("up", fake)) as daemon:
-        assert ask(daemon, f"up/{MARKUP}", {"x-proxy-client": "<b>me</b>"}, **{MARKUP: 1}) == 200
+        assert ask(daemon, f"up/{MARKUP}", {"x-proxy-client": "<b>me</b>"}, tools=[{"type": MARKUP}]) == 200
         tab.visit(daemon.url)
         tab.wait_for(".request")
         tab.click(".request")
         cells = tab.texts(".request td")
         assert (cells[2], cells[3], cells[-1]) == ("<b>me</b>", f"up/{MARKUP}", "unknown")
         assert tab.texts(".attempt p") == [MARKUP]
-        assert f"dropped:{MARKUP}" in tab.texts(".details code")
+        assert f"dropped:tools.{MARKUP}" in tab.texts(".details code")
         assert tab.texts("#tiles strong")[-1] == "unknown"
         assert "unknown" in tab.texts("#spend text")[0]
         assert tab.evaluate("[document.title, document.images.length, document.scripts.length]") == ["tailrace", 0, 1]

@@ -13,6 +13,7 @@ import tailrace
 from tailrace.storage import schema
 from tests.daemon import eventually, provider, run_cli
 from tests.engine.gateway import Gateway, body
+from tests.engine.monitor.kit import Metrics
 from tests.engine.spend.books import PRICES, budget, client, key
 from tests.fakes import Fail, FakeProvider, Say, Usage
 
@@ -147,7 +148,9 @@ def test_a_full_disk_loses_records_but_no_spend_and_stops_only_budgeted_traffic(
         request = body("chat", "up/m", max_tokens=10)
         return httpx.post(f"{daemon.url}/v1/chat/completions", json=request, headers=key(name)).status_code
 
-    with sqlite.daemon(client("a", budget(1)) + client("b") + provider("up", fake) + PRICES) as daemon:
+    with sqlite.daemon(
+        client("a", budget(1)) + client("b", "admin = true\n") + provider("up", fake) + PRICES
+    ) as daemon:
         supervisor = psutil.Process(daemon.process.pid)
         usual = supervisor.rlimit(psutil.RLIMIT_FSIZE)
         supervisor.rlimit(psutil.RLIMIT_FSIZE, (24 << 10, usual[1]))  # room for the log, and not for the database
@@ -156,6 +159,7 @@ def test_a_full_disk_loses_records_but_no_spend_and_stops_only_budgeted_traffic(
         supervisor.rlimit(psutil.RLIMIT_FSIZE, usual)
         daemon.wait_for_log("writing records again")
         assert ask("a") == 200
+        counted = Metrics(daemon, key("b"))("lost_records_total")
     lost = 4 - len(sqlite.records())
-    assert lost and f"{lost} records lost" in daemon.log
+    assert lost and counted == lost and f"{lost} records lost" in daemon.log
     assert (sqlite.ledger, sqlite.sql("SELECT SUM(requests) FROM ledger")) == (Decimal("0.015"), [(4,)])

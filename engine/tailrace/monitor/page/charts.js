@@ -40,9 +40,10 @@ class Charts {
     const times = this.#points.flatMap((point) => [point.first ?? point.whole, point.whole]);
     if (!times.length) return plot.say("No requests in the last hour");
     const magnitude = (ms) => Math.log10(Math.max(ms, 1));
-    const low = Math.floor(magnitude(Math.min(...times)));
-    const high = Math.max(Math.ceil(magnitude(Math.max(...times))), low + 1);
-    const y = plot.axes(low, high, 1, (power) => duration(10 ** power));
+    const [least, most] = [magnitude(Math.min(...times)), magnitude(Math.max(...times))];
+    const step = most - least < 2 ? 0.5 : 1;
+    const low = Math.floor(least / step) * step, high = Math.max(Math.ceil(most / step) * step, low + step);
+    const y = plot.axes(low, high, step, (power) => duration(Number((10 ** power).toPrecision(1))));
     const dot = (kind, at, ms) => svg("circle", { class: kind, cx: plot.x(at), cy: y(magnitude(ms)), r: 2.2 });
     plot.add(this.#points.map((point) => dot(point.failed ? "failed" : "whole", point.at, point.whole)));
     plot.add(this.#points.filter((point) => point.first != null).map((point) => dot("first", point.at, point.first)));
@@ -82,7 +83,7 @@ class Plot {
   }
 
   say(text) {
-    this.add([svg("text", { x: "50%", y: "50%", "text-anchor": "middle" }, text)]);
+    this.add([svg("text", { class: "empty", x: "50%", y: "50%", "text-anchor": "middle" }, text)]);
   }
 
   // Draws both axes, and returns the scale of the vertical one.

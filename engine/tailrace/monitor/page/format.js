@@ -21,7 +21,7 @@ function duration(ms) {
   if (ms == null) return NOTHING;
   if (ms < 999.5) return `${ms < 10 ? Number(ms.toFixed(1)) : Math.round(ms)} ms`;
   const [unit, size] = [["d", 864e5], ["h", 36e5], ["min", 6e4]].find(([, size]) => ms >= 2 * size) ?? ["s", 1000];
-  return `${Number((ms / size).toPrecision(ms < 10 * size ? 2 : 3))} ${unit}`;
+  return `${Number((ms / size).toFixed(ms < 10 * size ? 1 : 0))} ${unit}`;
 }
 
 function quantile(values, share) {

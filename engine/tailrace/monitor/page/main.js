@@ -46,7 +46,7 @@ function take(update) {
 function draw() {
   if (document.hidden || main.hidden) return;
   const { now, started, totals, gauges } = latest;
-  byId("about").textContent = `${plural(gauges.workers, "worker")} · up ${duration(Math.max(now - started, 1) * 1000)}`;
+  byId("about").textContent = `${plural(gauges.workers, "worker")} · up ${duration(Math.ceil(now - started) * 1000)}`;
   byId("skipped").textContent = skipped ? `${count(skipped)} came too fast to list` : "";
   show(byId("tiles"), tiles(totals, gauges));
   charts.draw(now, totals);
@@ -62,12 +62,12 @@ function tiles(totals, gauges) {
   const unpriced = `${plural(totals.unpriced, "attempt")} of unknown cost`;
   const lost = `${plural(gauges.lost_records, "record")} not stored`;
   return [
-    tile("Running", count(gauges.running), `${count(gauges.queued)} queued · ${plural(gauges.parked, "parked run")}`),
+    tile("Running", count(gauges.running), `${count(gauges.queued)} queued · ${count(gauges.parked)} parked`),
     tile("Requests", count(totals.requests), ...(gauges.lost_records ? [lost, "bad"] : ["since the start"])),
     tile("Failed", percent(totals.failed, totals.requests), plural(totals.failed, "request")),
     tile("First token, median", duration(quantile(times, 0.5)), `95th percentile ${duration(quantile(times, 0.95))}`),
-    tile("Tokens in / out", `${COMPACT.format(totals.input)} / ${COMPACT.format(totals.output)}`,
-      `${percent(totals.cache_read, totals.input)} of input from cache`),
+    tile("Tokens in", COMPACT.format(totals.input),
+      `${percent(totals.cache_read, totals.input)} cached · ${COMPACT.format(totals.output)} out`),
     tile("Spent", cost, ...(totals.unpriced ? [unpriced, "warn"] : ["since the start"])),
   ];
 }

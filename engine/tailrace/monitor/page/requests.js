@@ -72,7 +72,7 @@ function requestRow(request) {
     html("td", {}, pill(hasFailed(request) ? "bad" : request.error_type ? "faint" : "good", request.status_code)),
     name(request.client_key ?? request.client),
     name(routeOf(request)),
-    html("td", {},
+    html("td", { class: "clip" },
       request.error_type && pill(hasFailed(request) ? "bad" : "faint", request.error_type.replace("_", " ")),
       request.attempts.length > 1 && pill("warn", plural(request.attempts.length, "attempt")),
       losses > 0 && pill("first", losses === 1 ? "1 loss" : `${losses} losses`),
