@@ -2,7 +2,7 @@
 
 const MAX_POINTS = 1000;
 const CHART_SPAN = { least: 60, most: 3600 };
-const TIME_STEPS = [15, 30, 60, 120, 300, 600, 900];
+const TIME_STEPS = [15, 20, 30, 60, 120, 300, 600, 900];
 const MARGIN = { left: 50, right: 6, top: 6, bottom: 20 };
 
 class Charts {
