@@ -73,6 +73,14 @@ def test_it_compacts_in_time_when_usage_nears_the_window(tmp_path):
     assert place.posts[0].body["max_tokens"] == 25_000
 
 
+def test_it_works_in_a_small_window_without_compacting_on_every_turn(tmp_path):
+    with Workplace(tmp_path, "chat", "context_window = 32768") as place:
+        turns = [read(place.file), edit(place.file), Say(ANSWER, reasoning="All done.")]
+        place.fake.script(*(replace(turn, usage=Usage(20_000, 5)) for turn in turns))
+        assert claude(place)["result"] == ANSWER
+    place.assert_edited_with_reasoning_intact()
+
+
 def test_it_works_on_a_normalized_provider_of_its_own_wire(tmp_path):
     with Workplace(tmp_path, "anthropic", "normalize = true") as place:
         place.fake.script(read(place.file), edit(place.file), Say(ANSWER, reasoning="All done."))

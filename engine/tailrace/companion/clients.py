@@ -17,6 +17,9 @@ _MAKERS = {"claude": ("anthropic", "anthropic"), "codex": ("openai", "responses"
 """Each client's own provider and wire."""
 _REPLY_SHARE = 4
 """A reply may take a quarter of the window: many servers refuse a request unless the prompt and the whole cap fit."""
+_CLAUDE_MARGIN = 13_000
+"""How far short of the window, less the reply cap, Claude Code compacts."""
+_ROOMY_WINDOW = 65_536
 _CLAUDE_MODELS = (
     "ANTHROPIC_MODEL",
     "ANTHROPIC_DEFAULT_FABLE_MODEL",
@@ -82,7 +85,7 @@ def invocation(command: Sequence[str], offer: Offer, config: Config) -> Invocati
 def _claude(offer: Offer, inherited: dict[str, str]) -> Invocation:
     at_home = offer.reaches_maker_of("claude")
     limits = {
-        "CLAUDE_CODE_MAX_CONTEXT_TOKENS": offer.limits.context_window,
+        "CLAUDE_CODE_MAX_CONTEXT_TOKENS": _workable_window(offer.limits.context_window),
         "CLAUDE_CODE_MAX_OUTPUT_TOKENS": offer.limits.max_output if at_home else _reply_cap(offer.limits),
     }
     environment = {name: str(limit) for name, limit in limits.items() if limit}
@@ -95,6 +98,11 @@ def _claude(offer: Offer, inherited: dict[str, str]) -> Invocation:
         "CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST": "1",
     }
     return Invocation([] if at_home else ["--disallowedTools=WebSearch"], environment)
+
+
+def _workable_window(window: int | None) -> int | None:
+    """In a small window its margin leaves less than its own prompt, so it compacts on every turn and then gives up."""
+    return window and max(window, min(window + _CLAUDE_MARGIN, _ROOMY_WINDOW))
 
 
 def _reply_cap(limits: ModelLimits) -> int:

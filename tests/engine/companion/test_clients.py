@@ -12,7 +12,7 @@ CONFIG = """
 [providers.local]
 wire = "anthropic"
 base_url = "http://127.0.0.1:9/v1"
-models.small = { context_window = 32000, max_output = 8000 }
+models.small = { context_window = 96000, max_output = 8000 }
 models.large = { context_window = 200000, max_output = 4000 }
 models.tight = { context_window = 40000, max_output = 40000 }
 models.wide = { context_window = 1000000 }
@@ -40,7 +40,7 @@ def codex_settings(arguments):
 
 def test_claude_code_gets_the_least_limits_of_a_failover_list(told):
     environment = told("either", "/opt/bin/claude").environment
-    assert environment["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] == "32000"
+    assert environment["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] == "96000"
     assert environment["CLAUDE_CODE_MAX_OUTPUT_TOKENS"] == "4000"
     assert environment["ANTHROPIC_MODEL"] == environment["ANTHROPIC_DEFAULT_HAIKU_MODEL"] == "either"
 
@@ -58,6 +58,11 @@ def test_an_unknown_limit_is_not_invented_and_the_users_own_stands(told):
 )
 def test_claude_code_asks_for_a_reply_that_leaves_room_for_its_prompt(told, model, cap):
     assert told(model, "claude").environment["CLAUDE_CODE_MAX_OUTPUT_TOKENS"] == str(cap)
+
+
+def test_claude_code_keeps_no_margin_in_a_small_window(told):
+    assert told("local/tight", "claude").environment["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] == "53000"
+    assert codex_settings(told("local/tight", "codex").arguments)["model_context_window"] == 40000
 
 
 def test_limits_are_looked_up_only_for_an_agent_on_a_strangers_model():
@@ -83,7 +88,7 @@ def test_codex_gets_its_settings_as_toml_and_its_key_off_the_command_line(told):
     assert started.environment[ours["env_key"]] == "run-key"
     assert "run-key" not in " ".join(started.arguments)
     assert started.arguments[-2:] == ["exec", "Hi"]
-    assert codex_settings(told("either", "codex").arguments)["model_context_window"] == 32000
+    assert codex_settings(told("either", "codex").arguments)["model_context_window"] == 96000
 
 
 @pytest.mark.parametrize(
