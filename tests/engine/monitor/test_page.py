@@ -1,6 +1,7 @@
 """The live page, in headless Chromium."""
 
-from tests.daemon import Daemon, provider
+from tests.daemon import Daemon, eventually, provider
+from tests.engine.daemon.callers import ask as ask_cheaply
 from tests.engine.monitor.kit import KEYS, MARKUP, ask
 from tests.engine.spend.books import PRICES, key
 from tests.fakes import Fail
@@ -92,3 +93,21 @@ def test_it_follows_the_colour_scheme_and_fits_a_phone(tmp_path, tab):
             assert (tab.evaluate(r"+getComputedStyle(document.body).backgroundColor.match(/\d+/)") > 128) == is_light
         tab.command("Emulation.setDeviceMetricsOverride", width=390, height=800, deviceScaleFactor=1, mobile=True)
         assert tab.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_a_flood_is_sampled_and_its_totals_stay_exact(tmp_path, tab, fake):
+    def flood_until_thinned():
+        for _ in range(200):
+            ask_cheaply(daemon, model="nowhere")
+        ask(daemon)
+        points.append(tab.evaluate("document.querySelectorAll('#latency circle').length"))
+        return points[-1] < max(points) and tab.texts("#skipped") != [""]
+
+    points = []
+    with Daemon(tmp_path, provider("up", fake) + PRICES) as daemon:
+        tab.visit(daemon.url)
+        tab.wait_for("#none")
+        eventually(flood_until_thinned, 90, lambda: points)
+        tab.wait_for("#tiles strong", f"{201 * len(points):,}")
+        assert float(tab.texts("#tiles strong")[-1].removeprefix("$")) == len(points) * 5 / 1000
+        assert (len(tab.texts(".request")), tab.problems) == (100, [])
