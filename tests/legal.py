@@ -62,7 +62,7 @@ def _need(condition: object, rule: str, evidence: object) -> None:
 
 def _is_object(arguments: str) -> bool:
     try:
-        return isinstance(json.loads(arguments), dict)
+        return isinstance(json.loads(arguments, parse_int=str), dict)
     except ValueError:
         return False
 
