@@ -1,4 +1,4 @@
-"""What Claude Code and Codex ask for besides turns: token counts and the model list."""
+"""What Claude Code and Codex ask for besides plain turns: token counts, the model list, and long state."""
 
 import json
 from contextlib import ExitStack
@@ -9,6 +9,7 @@ import pytest
 
 from tests.daemon import Daemon, provider
 from tests.fakes import WIRES, Fail, FakeProvider, Hangup, Verbatim
+from tests.sdk import DRIVERS, WEATHER
 
 CLAUDE_CODE = {"anthropic-version": "2023-06-01", "anthropic-beta": "token-counting-2024-11-01"}
 KEY = {"authorization": "Bearer client-key"}
@@ -22,7 +23,7 @@ COUNTERS = {"anthropic": "input_tokens", "gemini": "totalTokens"}
 @pytest.fixture(scope="module")
 def served(tmp_path_factory):
     with ExitStack() as stack:
-        fakes = {wire: stack.enter_context(FakeProvider(wire, key="up-key")) for wire in WIRES}
+        fakes = {wire: stack.enter_context(FakeProvider(wire, key="up-key", verify_state=False)) for wire in WIRES}
         config = '[clients.agent]\nkey = "client-key"\n[models]\nclaude-local = ["chat/m"]\n'
         config += "".join(provider(wire, fake, "context_window = 64000") for wire, fake in fakes.items())
         yield stack.enter_context(Daemon(tmp_path_factory.mktemp("daemon"), config)).url, fakes
@@ -137,3 +138,20 @@ def test_codex_gets_the_list_in_openais_shape(served):
     listed = httpx.get(f"{served[0]}/v1/models?client_version=0.177.3", headers=KEY).json()
     assert listed["object"] == "list"
     assert {"id": "claude-local", "object": "model", "context_window": 64000}.items() <= listed["data"][0].items()
+
+
+def test_claude_codes_greeting_is_not_found_and_reaches_no_provider(served, fakes):
+    assert httpx.head(f"{served[0]}/api/hello", headers=KEY).status_code == 404
+    assert not any(fake.requests for fake in fakes.values())
+
+
+@pytest.mark.parametrize("client", ["anthropic", "responses"])
+def test_a_20_kb_signature_returns_through_either_agents_wire(served, fakes, client):
+    signature = "c2ln" * 5000
+    parts = [{"functionCall": {"name": "weather", "args": {"city": "Oslo"}}, "thoughtSignature": signature}]
+    turn = {"candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": "STOP"}]}
+    fakes["gemini"].script(Verbatim(200, {"content-type": "text/event-stream"}, f"data: {json.dumps(turn)}\n\n"))
+    with DRIVERS[client](served[0], "gemini/m", key="client-key", tools=[WEATHER], reasoning=True) as agent:
+        agent.user("Weather in Oslo?").ask(streamed=True)
+        agent.results("Rain").ask(streamed=True)
+    assert fakes["gemini"].requests[1].body["contents"][1]["parts"][0]["thoughtSignature"] == signature
