@@ -37,6 +37,7 @@ class Alarm:
     def close(self) -> None:
         self.due = math.inf
         self._watch.alarms.discard(self)
+        self._ring = tuple  # its owner's method would be a cycle, and keep a request until the next collection
 
     def _look(self, filed_at: float) -> None:
         if filed_at == self._filed_at:

@@ -21,6 +21,7 @@ _ESCAPE = re.compile(rb"(\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w)|\\u[dD][89
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"', re.DOTALL)
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_PEELED_LEVELS = 6
 _TOO_DEEP = f"the request body is nested more than {MAX_DEPTH} levels deep"
 
 
@@ -69,9 +70,11 @@ def _depth(text: bytes) -> int:
 
 
 def _peak(text: bytes) -> int:
-    """At least the depth. Most brackets are leaves, and need not be walked."""
-    above_leaves = text.translate(_STEPS, _NOT_BRACKETS).replace(b"\x01\xff", b"")
-    return 1 + max(accumulate(memoryview(above_leaves).cast("b")), default=0)
+    """At least the depth. Most brackets lie in the innermost levels, which can be peeled off without a walk."""
+    steps = text.translate(_STEPS, _NOT_BRACKETS)
+    for _ in range(_PEELED_LEVELS):
+        steps = steps.replace(b"\x01\xff", b"")
+    return _PEELED_LEVELS + max(accumulate(memoryview(steps).cast("b"), initial=0))
 
 
 def members(text: bytes | msgspec.Raw) -> dict[str, msgspec.Raw]:

@@ -4,30 +4,31 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, TypeAlias
 
 import msgspec
-from attrs import define, field
+from attrs import define, field, setters
 
 from tailrace_streams.blocks import Block, CacheMark, Text, ToolKind
 
 Role: TypeAlias = Literal["system", "developer", "user", "assistant"]
 
 
-def _blocks(content: str | Sequence[Block]) -> Sequence[Block]:
-    return [Text(content)] if isinstance(content, str) else content
-
-
 def _json(schema: msgspec.Raw | Mapping[str, object]) -> msgspec.Raw:
     return schema if isinstance(schema, msgspec.Raw) else msgspec.Raw(msgspec.json.encode(schema))
 
 
-@define
+@define(init=False)
 class Turn:
     """Tool results belong in a user turn. A plain string stands for one text block."""
 
     role: Role
-    blocks: Sequence[Block] = field(converter=_blocks)
+    blocks: Sequence[Block]
+
+    def __init__(self, role: Role, blocks: str | Sequence[Block]) -> None:
+        # By hand, as attrs' converters double the cost, and a long history builds hundreds.
+        self.role = role
+        self.blocks = [Text(blocks)] if isinstance(blocks, str) else blocks
 
 
-@define
+@define(on_setattr=setters.NO_OP)
 class Tool:
     """A tool that the client runs. Its schema stays unparsed JSON, since little needs to look inside."""
 

@@ -1,6 +1,7 @@
 """Server-sent events, read by the WHATWG rules."""
 
 from codecs import BOM_UTF8
+from itertools import repeat
 
 from tailrace_streams import jsontext
 from tailrace_streams.faults import too_large
@@ -46,9 +47,13 @@ def _largest(whole: bytes) -> int:
 
 def parse(whole: bytes) -> list[tuple[bytes, bytes]]:
     """The name and data of each event in a run of whole events."""
+    # Nearly every server writes an event as one data line, perhaps behind a name.
+    if whole.startswith(b"data: ") and whole.endswith(b"\n\n") and _CR not in whole:
+        found = whole[6:-2].split(b"\n\ndata: ")
+        if whole.count(b"\n") == 2 * len(found):
+            return [*zip(repeat(b""), found)]
     events = []
     for frame in whole.split(b"\n\n"):
-        # Nearly every server writes an event as one data line, perhaps behind a name.
         head, _, data = frame.partition(b"data: ")
         if _CR in frame or _LF in data:
             events += _parse_lines(frame)

@@ -143,7 +143,7 @@ class Decoder:
 
     def _count(self, usage: Usage) -> None:
         self._start()
-        if usage != self._usage:
+        if self._usage is None or usage != self._usage:
             self._usage = usage
             self._events.append(usage)
 

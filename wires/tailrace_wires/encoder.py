@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from tailrace_streams import jsontext
-from tailrace_streams.events import Annotation, BlockStart, BlockStop, Delta, Event, Failure, Finish
+from tailrace_streams.events import Annotation, BlockStart, BlockStop, Delta, Event, Failure, Finish, TurnStart, Usage
 from tailrace_streams.faults import bad_reply
 from tailrace_streams.fold import Reply
 from tailrace_streams.losses import Losses
@@ -59,19 +59,22 @@ class OneAtATime:
         for event in events:
             if type(event) is Delta and event.index == self._current:
                 ordered.append(event)
-            elif isinstance(event, BlockStart | Delta | Annotation | BlockStop):
-                self._admit(event, ordered)
-            else:
-                # The turn is over. Whatever still waits is behind a block that never stopped.
-                if isinstance(event, Finish | Failure):
-                    self._waiting.clear()
+            elif type(event) is BlockStart and self._current is None:
+                self._current = event.index
                 ordered.append(event)
+            elif type(event) is TurnStart or type(event) is Usage:
+                ordered.append(event)
+            elif type(event) is Finish or type(event) is Failure:
+                self._waiting.clear()  # whatever still waits is behind a block that never stopped
+                ordered.append(event)
+            else:
+                self._admit(event, ordered)  # type: ignore[arg-type]
         return ordered
 
     def _admit(self, event: BlockStart | Delta | Annotation | BlockStop, ordered: list[Event]) -> None:
         if event.index in self._waiting:
             self._waiting[event.index].append(event)
-        elif isinstance(event, BlockStart) and self._current is not None:
+        elif type(event) is BlockStart:
             self._waiting[event.index] = [event]
         else:
             self._release(event, ordered)
@@ -81,7 +84,7 @@ class OneAtATime:
 
     def _release(self, event: Event, ordered: list[Event]) -> None:
         ordered.append(event)
-        if isinstance(event, BlockStart):
+        if type(event) is BlockStart:
             self._current = event.index
-        elif isinstance(event, BlockStop):
+        elif type(event) is BlockStop:
             self._current = None

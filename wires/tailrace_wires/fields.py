@@ -30,7 +30,7 @@ def cache_control(mark: CacheMark) -> dict[str, str]:
 
 
 def stops(stop: str | list[str] | None) -> list[str]:
-    return [text for text in ([stop] if isinstance(stop, str) else stop or ()) if text]
+    return [*filter(None, [stop] if isinstance(stop, str) else stop)] if stop else []
 
 
 def json_schema(

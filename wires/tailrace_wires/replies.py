@@ -44,46 +44,46 @@ class ReplyRules:
     def apply(self, events: Iterable[Event]) -> list[Event]:
         """The events as the client should see them. A broken rule ends them with a Failure."""
         out: list[Event] = []
-        calls, admit = self._calls, self._order.admit
+        calls, open_blocks = self._calls, self._order.open
         try:
             for event in events:
-                admit(event)
-                if type(event) is Delta and event.index not in calls:
+                if type(event) is Delta and event.index in open_blocks and event.index not in calls:
                     out.append(event)
                 else:
+                    self._order.admit(event)
                     self._step(event, out)
         except TailraceError as error:
             out.append(Failure(error.fault))
         return out
 
     def _step(self, event: Event, out: list[Event]) -> None:
-        match event:
-            case Delta():
-                self._arguments(event, out)
-            case BlockStart():
+        if type(event) is Delta:
+            self._arguments(event, out)
+        elif type(event) is BlockStart:
+            if self._calls:
                 self._settle(out, blank_is_whole=True)
-                out.append(self._start(event))
-            case BlockStop() if event.index in self._calls:
-                self._calls[event.index].stopped = True
-                self._settle(out, blank_is_whole=False)
-            case BlockStop(state=state) if state:
-                after_call, after_texts = self._places[event.index]
-                state = evolve(state, origin=self._origin, after_call=after_call, after_texts=after_texts)
-                self.states.append(state)
-                out.append(BlockStop(event.index, state))
-            case Finish():
-                self._finish(event, out)
-            case _:
-                out.append(event)
+            out.append(self._start(event))
+        elif type(event) is BlockStop and event.index in self._calls:
+            self._calls[event.index].stopped = True
+            self._settle(out, blank_is_whole=False)
+        elif type(event) is BlockStop and event.state:
+            after_call, after_texts = self._places[event.index]
+            state = evolve(event.state, origin=self._origin, after_call=after_call, after_texts=after_texts)
+            self.states.append(state)
+            out.append(BlockStop(event.index, state))
+        elif type(event) is Finish:
+            self._finish(event, out)
+        else:
+            out.append(event)
 
     def _start(self, event: BlockStart) -> BlockStart:
-        match block := event.block:
-            case ToolCall():
-                return BlockStart(event.index, self._call(event.index, block))
-            case Text():
-                self._texts += 1
-            case Unportable():
-                self._losses.drop(f"output.{block.type}")
+        block = event.block
+        if type(block) is ToolCall:
+            return BlockStart(event.index, self._call(event.index, block))
+        if type(block) is Text:
+            self._texts += 1
+        elif type(block) is Unportable:
+            self._losses.drop(f"output.{block.type}")
         self._places[event.index] = self._last_call, self._texts
         return event
 
@@ -125,7 +125,7 @@ class ReplyRules:
             del self._calls[index]
 
     def _finish(self, finish: Finish, out: list[Event]) -> None:
-        if finish.reason not in CUT_SHORT:
+        if self._calls and finish.reason not in CUT_SHORT:
             self._settle(out, blank_is_whole=True)
             if broken := next(iter(self._calls.values()), None):
                 message = f"the upstream called {echo(broken.opening.name)} with arguments that are not a JSON object"

@@ -4,6 +4,7 @@ Blocks and events are declared flat, as one type with optional members, rather t
 new tags all the time, and an unknown one must be skipped, not refused.
 """
 
+from collections.abc import Container
 from typing import Any
 
 import msgspec
@@ -11,6 +12,13 @@ import msgspec
 
 class Shape(msgspec.Struct, gc=False, omit_defaults=True):
     pass
+
+
+def only(shape: type[Shape], unread: Container[str] = (), /, **members: Any) -> Any:
+    """The case of `shape` in which only these members say anything. Each is a type, or a type and its default."""
+    silent = [(name, None, None) for name in shape.__struct_fields__ if name not in members and name not in unread]
+    given: list[Any] = [(name, *kind) if isinstance(kind, tuple) else (name, kind) for name, kind in members.items()]
+    return msgspec.defstruct(shape.__name__, [*given, *silent], bases=(Shape,), kw_only=True)
 
 
 def objects(value: object) -> list[dict[str, Any]]:

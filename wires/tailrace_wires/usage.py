@@ -19,14 +19,17 @@ def tally(usage: Usage, *, total: int | None = None) -> Usage:
     input_, output = _count(usage.input), _count(usage.output)
     if input_ is not None and (total := _count(total)) and total > input_ + (output or 0):
         output = total - input_
-    read = _at_most(_count(usage.cache_read), input_)
-    write = _at_most(_count(usage.cache_write), None if input_ is None else input_ - (read or 0))
-    write_1h = _at_most(_count(usage.cache_write_1h), write)
-    return Usage(input_, output, read, write, write_1h, _count(usage.reasoning), usage.cost, usage.region)
+    read = usage.cache_read and _count(usage.cache_read, input_)
+    write = usage.cache_write and _count(usage.cache_write, None if input_ is None else input_ - (read or 0))
+    write_1h = usage.cache_write_1h and _count(usage.cache_write_1h, write)
+    reasoning = usage.reasoning and _count(usage.reasoning)
+    return Usage(input_, output, read, write, write_1h, reasoning, usage.cost, usage.region)
 
 
 def reported_cost(cost: object, ticks: float | None = None) -> float | None:
     """USD, from the spellings that providers use: a number, an object with a total, or xAI's ticks."""
+    if cost is None and ticks is None:
+        return None
     if isinstance(cost, dict):
         cost = cost.get("total_cost", cost.get("usd"))
     if cost is None and ticks is not None and 0 <= ticks < _MAX_COUNT * TICKS_PER_USD:
@@ -34,12 +37,10 @@ def reported_cost(cost: object, ticks: float | None = None) -> float | None:
     return float(cost) if isinstance(cost, int | float) and 0 <= cost < _MAX_COUNT else None
 
 
-def _count(value: int | None) -> int | None:
-    return value if value is not None and 0 <= value < _MAX_COUNT else None
-
-
-def _at_most(value: int | None, ceiling: int | None) -> int | None:
-    return value if value is None or ceiling is None else min(value, ceiling)
+def _count(value: int | None, ceiling: int | None = None) -> int | None:
+    if value is None or not 0 <= value < _MAX_COUNT:
+        return None
+    return value if ceiling is None else min(value, ceiling)
 
 
 class UsageProbe:

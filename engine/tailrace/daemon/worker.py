@@ -5,6 +5,7 @@ import logging
 import signal
 import socket
 import sys
+import time
 
 import trio
 
@@ -102,6 +103,18 @@ async def _until_idle(server: Server) -> None:
         await trio.sleep(_POLL)
 
 
+class _PlainClock(trio.abc.Clock):
+    """Trio's own adds a random offset in Python, and a request reads the time twenty times."""
+
+    current_time = staticmethod(time.perf_counter)
+
+    def start_clock(self) -> None:
+        pass
+
+    def deadline_to_sleep_time(self, deadline: float) -> float:
+        return deadline - time.perf_counter()
+
+
 def main() -> None:
     # A service manager may signal every process at once. The supervisor decides.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -113,7 +126,7 @@ def main() -> None:
     async def run() -> None:
         await Worker(rpc, handoff).run()
 
-    trio.run(run)
+    trio.run(run, clock=_PlainClock())
 
 
 if __name__ == "__main__":

@@ -13,7 +13,6 @@ from tailrace.exchange.leg import Leg, is_event_stream
 from tailrace.routing.router import Target
 from tailrace.sources import batches_of
 from tailrace_streams import jsontext
-from tailrace_streams.blocks import Reasoning
 from tailrace_streams.events import Annotation, BlockStart, BlockStop, Delta, Event, TurnStart
 from tailrace_streams.faults import Fault, TailraceError, bad_request, truncated
 from tailrace_streams.http.transport import Response, read_whole
@@ -63,7 +62,7 @@ class EventLeg(Leg):
         )
         if job.stateless:
             job.losses.drop("reasoning.state")
-        self._replays_state = Reasoning in [type(block) for turn in fitted.request.turns for block in turn.blocks]
+        self._replays_state = fitted.has_state
         self._rules = ReplyRules(target.origin, fitted.names, fitted.used_ids, self.reply_losses)
         self.progress.expect_retention()
         job.record.dropped_reasoning = fitted.dropped_state

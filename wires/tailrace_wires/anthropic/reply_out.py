@@ -10,6 +10,7 @@ from tailrace_streams.events import Annotation, BlockStart, BlockStop, Delta, Ev
 from tailrace_streams.faults import Fault
 from tailrace_streams.fold import Reply
 from tailrace_wires import envelope, fields
+from tailrace_wires.anthropic import shapes
 from tailrace_wires.anthropic.documents import error_object
 from tailrace_wires.encoder import UNFINISHED_CALL, Encoder, OneAtATime, named_event
 from tailrace_wires.wire import Json
@@ -25,6 +26,9 @@ _DELTAS = {
 }
 _DELTA_START = b'event: content_block_delta\ndata: {"type":"content_block_delta","index":%d,"delta":{"type":%s:'
 _DELTA_END = b"}}\n\n"
+_BLOCK_STOP = b'event: content_block_stop\ndata: {"type":"content_block_stop","index":%d}\n\n'
+_MESSAGE_STOP = named_event("message_stop")
+_NO_USAGE = Usage()
 
 
 def error_event(fault: Fault) -> bytes:
@@ -40,7 +44,7 @@ class AnthropicEncoder(Encoder):
         """The type of the block that is open."""
         self._source: int | None = None
         self._delta_start = b""
-        self._usage = Usage()
+        self._usage = _NO_USAGE
         self._called = self._refused = False
         self._pings = 0
 
@@ -61,30 +65,33 @@ class AnthropicEncoder(Encoder):
         return opening + (self._delta_start + b'""' + _DELTA_END if self._kind else PING)
 
     def _step(self, event: Event) -> bytes:
-        match event:
-            case TurnStart() if not self.opened:
-                self.opened = True
-                return named_event("message_start", message=self._message([], None, None))
-            case BlockStart():
-                self._pings = 0
-                return self._start(event.block, event.index)
-            case BlockStop() if event.index == self._source:
-                thinking = self._kind == "thinking"
-                signed = self._change("signature_delta", signature=envelope.seal(event.state)) if thinking else b""
-                return signed + self._stop()
-            case Annotation():
-                return self._annotate(event)
-            case Usage():
-                self._usage = event
-            case Finish() if self._kind != "tool_use":
-                delta = {"stop_reason": self._stop_reason(event), "stop_sequence": event.stop_sequence}
-                ending = named_event("message_delta", delta=delta, usage=_usage(self._usage))
-                return self._stop() + self._warnings() + ending + named_event("message_stop")
-            case Finish():
-                return self._step(Failure(UNFINISHED_CALL))
-            case Failure():
-                return (b"" if self._kind == "tool_use" else self._stop()) + self._warnings() + error_event(event.fault)
+        if type(event) is BlockStart:
+            self._pings = 0
+            return self._start(event.block, event.index)
+        if type(event) is BlockStop and event.index == self._source:
+            thinking = self._kind == "thinking"
+            signed = self._change("signature_delta", signature=envelope.seal(event.state)) if thinking else b""
+            return signed + self._stop()
+        if type(event) is Usage:
+            self._usage = event
+        elif type(event) is TurnStart and not self.opened:
+            self.opened = True
+            return named_event("message_start", message=self._message([], None, None))
+        elif type(event) is Finish:
+            return self._fail(UNFINISHED_CALL) if self._kind == "tool_use" else self._finish(event)
+        elif type(event) is Annotation:
+            return self._annotate(event)
+        elif type(event) is Failure:
+            return self._fail(event.fault)
         return b""
+
+    def _finish(self, finish: Finish) -> bytes:
+        delta = {"stop_reason": self._stop_reason(finish), "stop_sequence": finish.stop_sequence}
+        ending = named_event("message_delta", delta=delta, usage=_usage(self._usage))
+        return self._stop() + self._warnings() + ending + _MESSAGE_STOP
+
+    def _fail(self, fault: Fault) -> bytes:
+        return (b"" if self._kind == "tool_use" else self._stop()) + self._warnings() + error_event(fault)
 
     def _start(self, block: ReplyBlock, source: int | None) -> bytes:
         if (shown := self._block(block)) is None:
@@ -99,7 +106,7 @@ class AnthropicEncoder(Encoder):
 
     def _stop(self) -> bytes:
         was_open, self._kind, self._source = self._kind, None, None
-        return named_event("content_block_stop", index=self._index) if was_open else b""
+        return _BLOCK_STOP % self._index if was_open else b""
 
     def _change(self, kind: str, **members: object) -> bytes:
         return named_event("content_block_delta", index=self._index, delta={"type": kind, **members})
@@ -114,8 +121,10 @@ class AnthropicEncoder(Encoder):
     def _block(self, block: ReplyBlock) -> Json | None:
         match block:
             case Text():
-                fields.drop_set(self.losses, logprobs=block.logprobs or None)
-                return fields.given(type="text", text=block.text, citations=[*map(_citation, block.citations)] or None)
+                if block.logprobs:
+                    self.losses.drop("logprobs")
+                text: Json = {"type": "text", "text": block.text}
+                return text | {"citations": [*map(_citation, block.citations)]} if block.citations else text
             case Refusal():
                 self._refused = True
                 return {"type": "text", "text": block.text}
@@ -160,7 +169,7 @@ class AnthropicEncoder(Encoder):
     def whole(self, reply: Reply) -> bytes:
         if reply.unfinished_calls:
             self.losses.drop("tool_calls.arguments")
-        self._usage = reply.usage or Usage()
+        self._usage = reply.usage or _NO_USAGE
         content = [shown for block in reply.blocks if (shown := self._block(block))]
         return jsontext.encode(self._message(content, self._stop_reason(reply.finish), reply.finish.stop_sequence))
 
@@ -176,11 +185,11 @@ def _citation(citation: Citation) -> Json:
     }
 
 
-def _usage(usage: Usage) -> Json:
-    return fields.given(
+def _usage(usage: Usage) -> shapes.TokenUsage:
+    return shapes.TokenUsage(
         input_tokens=max((usage.input or 0) - (usage.cache_read or 0) - (usage.cache_write or 0), 0),
         output_tokens=usage.output or 0,
         cache_read_input_tokens=usage.cache_read,
         cache_creation_input_tokens=usage.cache_write,
-        output_tokens_details={"thinking_tokens": usage.reasoning} if usage.reasoning else None,
+        output_tokens_details=shapes.OutputDetails(usage.reasoning) if usage.reasoning else None,
     )

@@ -1,5 +1,7 @@
 """An Anthropic client's request, into the IR."""
 
+from itertools import count
+
 import msgspec
 from attrs import evolve
 
@@ -20,10 +22,8 @@ _ROLES = {"thinking": "assistant", "redacted_thinking": "assistant", "tool_use":
 def decode_request(data: bytes, losses: Losses) -> tuple[Request, AnthropicEncoder]:
     body = jsontext.decode_request(_BODY, data)
     history = _History(losses)
-    # Claude Code's billing block changes from request to request, and would defeat the provider's prefix cache.
-    prompt = history.parts(body.system or [], "system")
-    prompt = [part for part in prompt if not (isinstance(part, Text) and part.text.startswith(_BILLING_BLOCK))]
-    turns = [Turn("system", prompt), *(history.turn(message, n) for n, message in enumerate(body.messages))]
+    turns = [Turn("system", history.prompt(body.system) if body.system else [])]
+    turns += map(history.turn, body.messages, count())
     if body.cache_control and turns[-1].blocks and isinstance(last := turns[-1].blocks[-1], Text | Media | ToolResult):
         last.cache = fields.cache_mark(body.cache_control)
     fields.drop_set(losses, container=body.container, mcp_servers=body.mcp_servers or None)
@@ -31,7 +31,7 @@ def decode_request(data: bytes, losses: Losses) -> tuple[Request, AnthropicEncod
     choice = body.tool_choice
     if choice and choice.name:
         history.loaded_tools.add(choice.name)
-    tools = _tools(body.tools or [], history.loaded_tools, losses)
+    tools = _tools(body.tools, history.loaded_tools, losses) if body.tools else []
     output = (body.output_config and body.output_config.format) or body.output_format
     request = Request(
         body.model,
@@ -58,6 +58,11 @@ class _History:
         self._losses = losses
         self.loaded_tools: set[str] = set()
 
+    def prompt(self, system: str | list[shapes.Block]) -> list[Text | Media]:
+        # Claude Code's billing block changes from request to request, and would defeat the provider's prefix cache.
+        parts = self.parts(system, "system")
+        return [part for part in parts if not (isinstance(part, Text) and part.text.startswith(_BILLING_BLOCK))]
+
     def turn(self, message: shapes.Message, position: int) -> Turn:
         if isinstance(message.content, str):
             return Turn(message.role, [Text(message.content)])
@@ -76,7 +81,7 @@ class _History:
         return Turn(message.role, blocks)
 
     def _step(self, block: shapes.Block, path: str) -> Block:
-        cache = fields.cache_mark(block.cache_control)
+        cache = fields.cache_mark(block.cache_control) if block.cache_control else None
         if block.type == "tool_result":
             if isinstance(block.content, dict):
                 raise bad_request(f"{path}.content must be a string or an array", param=f"{path}.content")
@@ -162,8 +167,10 @@ def _tool_choice(choice: shapes.ToolChoice) -> ToolChoice:
 
 def _thinking(body: shapes.Body) -> Thinking | None:
     # A system turn can change the effort from there on.
-    configs = (body.output_config, *(message.output_config for message in body.messages))
-    effort = next((config.effort for config in reversed(configs) if config and config.effort), None)
+    effort = (body.output_config and body.output_config.effort) or None
+    for message in body.messages:
+        if message.output_config:
+            effort = message.output_config.effort or effort
     if body.thinking is None:
         return Thinking(effort=effort) if effort else None
     if body.thinking.type in ("disabled", "between_tools"):

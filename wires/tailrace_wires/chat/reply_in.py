@@ -14,6 +14,7 @@ from tailrace_wires.decoder import Decoder
 from tailrace_wires.replies import nameless_call
 
 _COMPLETION = msgspec.json.Decoder(shapes.Completion, strict=False)
+_TEXT_CHUNK = msgspec.json.Decoder(shapes.TextChunk)
 _NO_DETAILS = shapes.TokenDetails()
 _NO_COUNTS = shapes.TokenUsage()
 _REASONS: dict[str, FinishReason] = {
@@ -35,6 +36,8 @@ class ChatDecoder(Decoder):
     def _prepare(self) -> None:
         self._text: int | None = None
         self._last_text: int | None = None
+        self._plain_text: int | None = None
+        """The open text block, for as long as its chunks have held nothing else. They cost a third to read."""
         self._refusal: int | None = None
         self._reasoning: int | None = None
         self._thought = Thought()
@@ -48,6 +51,12 @@ class ChatDecoder(Decoder):
         self._saw_delta = self._saw_message = False
 
     def _event(self, data: bytes) -> None:
+        if self._plain_text is not None:
+            try:
+                self._events.append(Delta(self._plain_text, _TEXT_CHUNK.decode(data).choices[0].delta.content))
+                return
+            except ValueError:
+                self._plain_text = None
         chunk = self._parse(_COMPLETION, data)
         if choice := self._read(chunk, data):
             if choice.delta is not None:
@@ -151,6 +160,7 @@ class ChatDecoder(Decoder):
         if self._text is None:
             self._end_prose()
             self._text = self._last_text = self._open(Text())
+            self._plain_text = None if self._tags else self._text
         if self._logprobs:
             self._events.append(Annotation(self._text, logprobs=self._logprobs))
             self._logprobs = []
@@ -168,10 +178,11 @@ class ChatDecoder(Decoder):
         if self._reasoning is not None:
             self._stop(self._reasoning, self._thought.state())
             self._thought = Thought()
-        for index in (self._text, self._refusal):
-            if index is not None:
-                self._stop(index)
-        self._text = self._refusal = self._reasoning = None
+        if self._text is not None:
+            self._stop(self._text)
+        if self._refusal is not None:
+            self._stop(self._refusal)
+        self._text = self._plain_text = self._refusal = self._reasoning = None
 
     def _call(self, fragment: shapes.Call, *, legacy: bool = False) -> None:
         function = fragment.function or shapes.Invocation()
@@ -252,4 +263,4 @@ def _usage(counts: shapes.TokenUsage, cost: object) -> Usage:
 
 
 def _reported(*spellings: int | None) -> int | None:
-    return max((count for count in spellings if count is not None), default=None)
+    return max(filter(None, spellings), default=0) if spellings.count(None) < len(spellings) else None

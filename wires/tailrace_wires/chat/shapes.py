@@ -1,13 +1,14 @@
 """Chat's JSON. A message, a delta and a whole reply's message are one shape."""
 
-from typing import Any, Literal
+from types import GenericAlias
+from typing import Annotated, Any, Literal
 
 import msgspec
 
 from tailrace_wires import envelope
 from tailrace_wires.fields import CacheControl, OutputCap
 from tailrace_wires.openai_family import Grammar, TokenLogprob
-from tailrace_wires.shape import Shape
+from tailrace_wires.shape import Shape, only
 
 WIRE_NAME = "chat"
 
@@ -246,6 +247,17 @@ class Completion(Shape):
     citations: list[Source | str] | None = None
     search_results: list[Source] | None = None
     error: Any = None
+
+
+_Words = only(Said, ("role",), content=Annotated[str, msgspec.Meta(min_length=1)])
+_WordsChoice = only(Choice, delta=_Words, index=(Literal[0] | None, None))
+TextChunk = only(
+    Completion,
+    ("id", "model", "service_tier"),
+    choices=GenericAlias(tuple, (_WordsChoice,)),
+    object=(Literal["chat.completion.chunk"] | None, None),
+)
+"""A chunk that holds some text and nothing else."""
 
 
 def is_sealed(detail: dict[str, Any]) -> bool:

@@ -47,7 +47,7 @@ def encode_request(request: Request, dialect: Dialect, losses: Losses) -> Json:
     if not history:
         raise bad_request("a Gemini upstream needs a user message with some content", param="messages")
     if any(turn.role in turns.SYSTEM_ROLES for turn in history):
-        history = turns.fold_late_system(history, losses)
+        history = turns.fold_late_system(list(history), losses)
     output = request.output_format
     generation = fields.given(
         maxOutputTokens=request.max_output,

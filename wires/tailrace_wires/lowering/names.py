@@ -2,19 +2,22 @@
 
 import hashlib
 import re
-from collections.abc import Container, Iterable
+from collections.abc import Container, Sequence
+from functools import lru_cache
 from itertools import count
 
-from attrs import frozen
+from attrs import define
 
 from tailrace_streams.blocks import ToolKind
 from tailrace_streams.faults import bad_request, echo
+from tailrace_streams.request import Tool
 
-_DEFAULT_NAMESPACE = "functions"
+_NO_NAMESPACE = (None, "", "functions")
 _MAX_STAND_IN_NAME = 64
+_compiled = lru_cache(64)(re.compile)
 
 
-@frozen
+@define
 class ToolName:
     """A tool as its client knows it."""
 
@@ -26,16 +29,18 @@ class ToolName:
 class Names:
     """Gives each tool one flat, legal name. `declared` leads back from it."""
 
-    def __init__(self, pattern: str, tools: Iterable[ToolName]) -> None:
-        self._pattern = re.compile(pattern)
+    def __init__(self, pattern: str, tools: Sequence[Tool]) -> None:
+        self._pattern = _compiled(pattern)
         self._flat: dict[tuple[str | None, str], str] = {}
         self.declared: dict[str, ToolName] = {}
         # A tool whose own name will do has first claim on it.
-        for tool in sorted(tools, key=lambda tool: _namespace(tool.namespace) is not None):
-            self.declared.setdefault(self.flat(tool.name, tool.namespace), tool)
+        for tool in sorted(tools, key=_is_namespaced):
+            self.declared.setdefault(
+                self.flat(tool.name, tool.namespace), ToolName(tool.name, tool.namespace, tool.kind)
+            )
 
     def flat(self, name: str, namespace: str | None) -> str:
-        key = _namespace(namespace), name
+        key = None if namespace in _NO_NAMESPACE else namespace, name
         if (flat := self._flat.get(key)) is None:
             flat = joined = f"{key[0]}__{name}" if key[0] else name
             if not self._pattern.fullmatch(flat) or flat in self.declared:
@@ -45,15 +50,15 @@ class Names:
         return flat
 
 
-def _namespace(namespace: str | None) -> str | None:
-    return None if namespace in ("", _DEFAULT_NAMESPACE) else namespace
+def _is_namespaced(tool: Tool) -> bool:
+    return tool.namespace not in _NO_NAMESPACE
 
 
 class Ids:
     """Gives each call an id that is legal and unique in the request, keeping its own where it can."""
 
     def __init__(self, pattern: str, explicit: set[str]) -> None:
-        self._pattern = re.compile(pattern)
+        self._pattern = _compiled(pattern)
         self._reserved = set(explicit)
         self._used: set[str] = set()
 

@@ -6,8 +6,6 @@ each of them, which is what every provider demands. Calls carry the names and id
 
 from collections.abc import Sequence
 
-from attrs import define
-
 from tailrace_streams import jsontext
 from tailrace_streams.blocks import Block, Text, ToolCall, ToolResult
 from tailrace_streams.faults import bad_request, echo
@@ -16,12 +14,6 @@ from tailrace_streams.request import Turn
 from tailrace_wires.lowering.names import Ids, Names
 
 NO_RESULT = (Text("This call was not answered."),)
-
-
-@define
-class _Pending:
-    given: ToolCall
-    sent: ToolCall
 
 
 def pair(turns: Sequence[Turn], names: Names, ids: Ids, losses: Losses) -> list[Turn]:
@@ -44,8 +36,10 @@ class _Pairing:
         self.between: list[Turn] = []
         """What has come since the last assistant turn, other than its results."""
         self._results: list[Block] = []
-        self._explicit: dict[str, _Pending] = {}
-        self._generated: list[_Pending] = []
+        self._explicit: dict[str, ToolCall] = {}
+        """The calls that await a result, as they are sent, by the id that the client gave."""
+        self._generated: list[tuple[str, ToolCall]] = []
+        """Those that came without an id, each with the name that the client gave."""
         self._abandoned: set[str] = set()
 
     def assistant(self, turn: Turn) -> None:
@@ -62,7 +56,7 @@ class _Pairing:
         for block in turn.blocks:
             if type(block) is not ToolResult:
                 rest.append(block)
-            elif call := self._answered_by(block):
+            elif call := self._explicit.pop(block.call_id, None) or self._guess(block):
                 if rest or self.between:
                     self._losses.approximate("messages.tool_result")
                 self._results.append(ToolResult(call.id, block.content, block.is_error, call.name, block.cache))
@@ -76,8 +70,8 @@ class _Pairing:
     def flush(self) -> None:
         if self._explicit or self._generated:
             self._losses.approximate("messages.unanswered_tool_call")
-            for pending in (*self._explicit.values(), *self._generated):
-                self._results.append(ToolResult(pending.sent.id, NO_RESULT, True, pending.sent.name))
+            for call in (*self._explicit.values(), *(call for _, call in self._generated)):
+                self._results.append(ToolResult(call.id, NO_RESULT, True, call.name))
             self._abandoned.update(self._explicit)
             self._explicit, self._generated = {}, []
         if self._results:
@@ -98,22 +92,19 @@ class _Pairing:
         name = self._names.flat(call.name, call.namespace)
         sent = ToolCall(self._ids.assign(call.id), name, arguments, "function", None, call.cache, call.item_id)
         if call.id:
-            self._explicit[call.id] = _Pending(call, sent)
+            self._explicit[call.id] = sent
         else:
             self._losses.approximate("tool_calls.id")
-            self._generated.append(_Pending(call, sent))
+            self._generated.append((call.name, sent))
         return sent
 
-    def _answered_by(self, result: ToolResult) -> ToolCall | None:
-        if pending := self._explicit.pop(result.call_id, None):
-            return pending.sent
-        if address := result.call_id or result.name:
-            matches = [pending for pending in self._generated if pending.given.name == address]
-        else:
-            matches = [*self._explicit.values(), *self._generated]
-        if len(matches) > 1:
-            raise bad_request(f"a tool result could answer any of {len(matches)} calls; give calls and results ids")
-        if not matches or matches[0].given.id:
+    def _guess(self, result: ToolResult) -> ToolCall | None:
+        """The call without an id that a result answers, if that is beyond doubt."""
+        address = result.call_id or result.name
+        matches = [pending for pending in self._generated if not address or pending[0] == address]
+        if (count := len(matches) + (0 if address else len(self._explicit))) > 1:
+            raise bad_request(f"a tool result could answer any of {count} calls; give calls and results ids")
+        if not matches:
             return None
         self._generated.remove(matches[0])
-        return matches[0].sent
+        return matches[0][1]

@@ -23,12 +23,13 @@ class _Root(Shape):
 
 
 _ROOT = msgspec.json.Decoder(_Root)
+_OBJECT = _Root("object")
 _SCHEMA = msgspec.json.Decoder(dict[str, Any])
 
 
 def object_root(schema: msgspec.Raw, losses: Losses) -> msgspec.Raw:
     """Fold root combinators into one object schema. Nested ones stay, and a schema that is fine is not touched."""
-    if (root := jsontext.decode_request(_ROOT, schema, "tools")) == _Root("object"):
+    if (root := jsontext.decode_request(_ROOT, schema, "tools")) == _OBJECT:
         return schema
     if root != _Root():
         losses.approximate("tools.schema")

@@ -22,7 +22,7 @@ def keep_own(turns: Sequence[Turn], is_own: Callable[[ReasoningState], bool], lo
     """The turns with only the provider's own state, and how many items of other origins were dropped."""
     kept, dropped, loop = [], 0, current_loop(turns)
     for position, turn in enumerate(turns):
-        if turn.role == "assistant" and any(type(block) is Reasoning for block in turn.blocks):
+        if turn.role == "assistant" and Reasoning in map(type, turn.blocks):
             blocks: list[Block] = []
             for block in turn.blocks:
                 if type(block) is not Reasoning or (block.state and is_own(block.state)):

@@ -1,13 +1,15 @@
 """The steps of lowering, in order."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
-from itertools import chain
+from itertools import chain, repeat
+from operator import attrgetter
 from typing import Any
 
-from attrs import define, evolve
+import attrs
+from attrs import define
 
-from tailrace_streams.blocks import Media, ToolCall
+from tailrace_streams.blocks import Block, Media, Reasoning, ToolCall, ToolResult
 from tailrace_streams.faults import bad_request
 from tailrace_streams.losses import Losses
 from tailrace_streams.request import Request, Tool, ToolChoice, Turn
@@ -23,6 +25,11 @@ from tailrace_wires.wire import Json, Rules, Wire
 DEFAULT_OUTPUT_CAP = 32_000
 """Codex sets no cap, and fails a turn that reaches one."""
 
+_BLOCKS = attrgetter("blocks")
+_SETTINGS = [field.name for field in attrs.fields(Request) if field.kw_only]
+_settings_of = attrgetter(*_SETTINGS)
+"""For a copy of a request, at a fifth of what `evolve` costs."""
+
 
 @define
 class Fitted:
@@ -32,16 +39,22 @@ class Fitted:
     names: Mapping[str, ToolName]
     used_ids: set[str]
     dropped_state: int
+    has_state: bool
 
 
 def fit(request: Request, rules: Rules, dialect: Dialect, losses: Losses, *, model: str, origin: str | None) -> Fitted:
     """Reasoning state goes back only to its `origin`; with None, none does."""
     history = turns.tidy(request.turns, rules, partial(_carries, rules, dialect), losses)
-    history, dropped_state = state.keep_own(history, partial(state.goes_back, rules.name, origin, dialect), losses)
-    used_ids = {block.id for turn in history for block in turn.blocks if type(block) is ToolCall}
-    declared = (ToolName(tool.name, tool.namespace, tool.kind) for tool in request.tools)
-    names = Names(dialect.name_pattern or rules.name_pattern, declared)
-    history = pair(history, names, Ids(dialect.id_pattern or rules.id_pattern, used_ids), losses)
+    blocks = _blocks(request.turns)
+    kinds = set(map(type, blocks))
+    dropped_state, has_state, used_ids = 0, False, set()
+    if Reasoning in kinds:
+        history, dropped_state = state.keep_own(history, partial(state.goes_back, rules.name, origin, dialect), losses)
+        has_state = Reasoning in map(type, _blocks(history))
+    names = Names(dialect.name_pattern or rules.name_pattern, request.tools)
+    if ToolCall in kinds or ToolResult in kinds:
+        used_ids = {block.id for block in blocks if type(block) is ToolCall}
+        history = pair(history, names, Ids(dialect.id_pattern or rules.id_pattern, used_ids), losses)
     if rules.user_first:
         history = turns.drop_leading_assistant(history, losses)
     if dialect.late_system == "fold":
@@ -52,10 +65,10 @@ def fit(request: Request, rules: Rules, dialect: Dialect, losses: Losses, *, mod
         losses.approximate("messages.prefill")
         history.append(Turn("user", turns.CONTINUE))
 
-    if not (rules.takes_cache_marks or dialect.cache_marks) and _has_cache_marks(request):
+    if not (rules.takes_cache_marks or dialect.cache_marks) and _has_cache_marks([*request.tools, *blocks]):
         losses.drop("cache_control")
 
-    tools = _tools(request, names, losses)
+    tools = _tools(request, names, losses) if request.tools else []
     choice = _tool_choice(request.tool_choice, names, dialect, losses) if tools else None
     if choice and choice.name and not dialect.named_tool_choice:
         losses.approximate("tool_choice")
@@ -63,16 +76,10 @@ def fit(request: Request, rules: Rules, dialect: Dialect, losses: Losses, *, mod
     stop = request.stop[: dialect.max_stops]
     if len(stop) < len(request.stop):
         losses.approximate("stop")
-    fitted = evolve(
-        request,
-        model=model,
-        turns=history,
-        tools=tools,
-        tool_choice=choice,
-        parallel_calls=request.parallel_calls if tools else None,
-        max_output=_output_cap(request.max_output, rules, dialect, losses),
-        stop=stop,
-    )
+    fitted = Request(model, history, **dict(zip(_SETTINGS, _settings_of(request), strict=True)))
+    fitted.tools, fitted.tool_choice, fitted.stop = tools, choice, stop
+    fitted.parallel_calls = request.parallel_calls if tools else None
+    fitted.max_output = _output_cap(request.max_output, rules, dialect, losses)
     if fitted.temperature is not None and fitted.top_p is not None and not dialect.temperature_with_top_p:
         losses.drop("top_p")
         fitted.top_p = None
@@ -80,7 +87,7 @@ def fit(request: Request, rules: Rules, dialect: Dialect, losses: Losses, *, mod
         if fitted.thinking.enabled is not False:
             losses.drop("reasoning")
         fitted.thinking = None
-    return Fitted(fitted, names.declared, used_ids, dropped_state)
+    return Fitted(fitted, names.declared, used_ids, dropped_state, has_state)
 
 
 def encode(request: Request, wire: Wire, dialect: Dialect, losses: Losses) -> Json:
@@ -92,8 +99,9 @@ def encode(request: Request, wire: Wire, dialect: Dialect, losses: Losses) -> Js
     for path, new_path in dialect.renamed.items():
         if (value := _take(body, path)) is not None:
             fields.put(body, new_path, value)
-    fields.merge(body, dialect.extra_body)
-    if request.stream:
+    if dialect.extra_body:
+        fields.merge(body, dialect.extra_body)
+    if dialect.stream_body and request.stream:
         fields.merge(body, dialect.stream_body)
     return body
 
@@ -115,9 +123,12 @@ def _take(body: Any, path: str) -> object:
     return body.pop(name, None) if isinstance(body, dict) else None
 
 
-def _has_cache_marks(request: Request) -> bool:
-    blocks = (block for turn in request.turns for block in turn.blocks)
-    return any(getattr(item, "cache", None) for item in chain(request.tools, blocks))
+def _blocks(history: Iterable[Turn]) -> list[Block]:
+    return [*chain.from_iterable(map(_BLOCKS, history))]
+
+
+def _has_cache_marks(items: Iterable[Tool | Block]) -> bool:
+    return any(map(getattr, items, repeat("cache"), repeat(None)))
 
 
 def _tools(request: Request, names: Names, losses: Losses) -> list[Tool]:

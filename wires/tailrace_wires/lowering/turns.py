@@ -1,6 +1,7 @@
 """Where system turns, leading assistant turns and attachments may stand."""
 
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 
 from attrs import evolve
 
@@ -10,9 +11,10 @@ from tailrace_streams.request import Turn
 from tailrace_wires import media as attachments
 from tailrace_wires.wire import Rules
 
-SYSTEM_ROLES = ("system", "developer")
+SYSTEM_ROLES = frozenset({"system", "developer"})
 CONTINUE = "Continue."
 """Follows a last assistant turn, for a model that cannot go on from one."""
+_ROLE = attrgetter("role")
 
 
 def tidy(turns: Sequence[Turn], rules: Rules, carries: Callable[[Media], bool], losses: Losses) -> list[Turn]:
@@ -26,7 +28,7 @@ def tidy(turns: Sequence[Turn], rules: Rules, carries: Callable[[Media], bool], 
                     blocks.append(block)
                     if block.phase and not rules.takes_phase:
                         losses.drop("phase")
-            elif type(block) is ToolResult and any(type(part) is Media for part in block.content):
+            elif type(block) is ToolResult and Media in map(type, block.content):
                 parts = [part if type(part) is not Media else _attach(part, carries, losses) for part in block.content]
                 blocks.append(evolve(block, content=parts))
             elif type(block) is Media:
@@ -36,7 +38,7 @@ def tidy(turns: Sequence[Turn], rules: Rules, carries: Callable[[Media], bool], 
             else:
                 blocks.append(block)
         if blocks and (rules.takes_blank_text or not all(map(_is_blank, blocks))):
-            tidied.append(Turn(turn.role, blocks))
+            tidied.append(turn if blocks == turn.blocks else Turn(turn.role, blocks))
     return tidied
 
 
@@ -79,13 +81,17 @@ def drop_leading_assistant(turns: list[Turn], losses: Losses) -> list[Turn]:
 
 def split_prompt(turns: Sequence[Turn]) -> tuple[Sequence[Turn], Sequence[Turn]]:
     """The system turns that open a conversation, and the rest."""
-    length = next((n for n, turn in enumerate(turns) if turn.role not in SYSTEM_ROLES), len(turns))
+    length = 0
+    while length < len(turns) and turns[length].role in SYSTEM_ROLES:
+        length += 1
     return turns[:length], turns[length:]
 
 
-def fold_late_system(turns: Sequence[Turn], losses: Losses) -> list[Turn]:
+def fold_late_system(turns: list[Turn], losses: Losses) -> list[Turn]:
     """Make each later system turn part of the user turn beside it, where it leaves the cached prefix alone."""
     prompt, rest = split_prompt(turns)
+    if SYSTEM_ROLES.isdisjoint(map(_ROLE, rest)):
+        return turns
     folded, joinable = list(prompt), False
     for turn in rest:
         late = turn.role in SYSTEM_ROLES
@@ -116,7 +122,8 @@ def split_results(turn: Turn, losses: Losses | None = None) -> tuple[list[ToolRe
             rest.append(block)
             continue
         results.append(block)
-        if losses is not None and (moved := [part for part in block.content if type(part) is Media]):
+        if losses is not None and Media in map(type, block.content):
+            moved = [part for part in block.content if type(part) is Media]
             losses.approximate(f"tool_result.{moved[0].kind}")
             rest += [Text(f"Attached to the result of the call {block.call_id}:"), *moved]
     return results, rest
@@ -124,6 +131,8 @@ def split_results(turn: Turn, losses: Losses | None = None) -> tuple[list[ToolRe
 
 def result_text(result: ToolResult) -> str:
     """A result for a wire whose results are text only."""
+    if len(result.content) == 1 and type(only := result.content[0]) is Text:
+        return only.text
     texts = [part.text for part in result.content if type(part) is Text]
     return "\n".join(texts) if texts or not result.content else "The result is attached to the next message."
 
