@@ -158,7 +158,7 @@ class _AsgiSink:
         pairs = [(name.encode(), value.encode("latin-1")) for name, value in headers if name not in ("date", "server")]
         self._messages.append({"type": "http.response.start", "status": status, "headers": pairs})
 
-    def write(self, data: bytes, *, last: bool = False) -> bool:
+    def write(self, data: bytes, last: bool = False) -> bool:
         self.ended = last
         if last and self._messages:
             self._messages[0]["headers"].append((b"content-length", b"%d" % len(data)))

@@ -139,7 +139,7 @@ class _Pipe:
         self.status, self.headers = status, headers
         self.started.set()
 
-    def write(self, data: bytes, *, last: bool = False) -> bool:
+    def write(self, data: bytes, last: bool = False) -> bool:
         self._data, self.ended, self.taken = data, last, not data
         return not data
 

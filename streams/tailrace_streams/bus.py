@@ -1,33 +1,31 @@
 """The channel from a request's source task to its target task."""
 
 from collections import deque
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import trio
+
+from tailrace_streams.doorbell import Doorbell
 
 T = TypeVar("T")
 
 MAX_BATCHES = 16
 MAX_BYTES = 128 << 10
 _LEAST_CHARGE = MAX_BYTES // MAX_BATCHES
-_SPARE: deque[tuple[trio.MemorySendChannel[Any], trio.MemoryReceiveChannel[Any]]] = deque(maxlen=64)
-"""Channels that were left empty. Opening one costs as much as sending ten batches."""
 
 
 class Bus(Generic[T]):
-    """A memory channel bounded in bytes as well as in batches. One batch always fits, whatever its size."""
+    """A memory channel for one receiver, bounded in bytes as well as in batches. One batch always fits.
 
-    __slots__ = ("_bytes", "_receiver", "_room", "_sender")
+    Trio's own counts only items, and on a paced stream it costs more than translating the event does.
+    """
 
-    _sender: trio.MemorySendChannel[tuple[T, int]]
-    _receiver: trio.MemoryReceiveChannel[tuple[T, int]]
+    __slots__ = ("_arrival", "_batches", "_bytes", "_room")
 
     def __init__(self) -> None:
-        try:
-            self._sender, self._receiver = _SPARE.pop()
-        except IndexError:
-            self._sender, self._receiver = trio.open_memory_channel(MAX_BATCHES + 1)
+        self._batches: deque[tuple[T, int]] = deque()
         self._bytes = 0
+        self._arrival = Doorbell()
         self._room: trio.Event | None = None
 
     def offer(self, batch: T, size: int) -> bool:
@@ -36,8 +34,9 @@ class Bus(Generic[T]):
             size = _LEAST_CHARGE
         if self._bytes and self._bytes + size > MAX_BYTES:
             return False
-        self._sender.send_nowait((batch, size))
+        self._batches.append((batch, size))
         self._bytes += size
+        self._arrival.ring()
         return True
 
     async def send(self, batch: T, size: int) -> None:
@@ -46,20 +45,18 @@ class Bus(Generic[T]):
             await self._room.wait()
 
     def end_with(self, batch: T) -> None:
-        """Send the last batch, for which a place is kept."""
-        self._sender.send_nowait((batch, 0))
+        """Send the last batch, however full the bus is."""
+        self._batches.append((batch, 0))
         self._bytes += 2 * MAX_BYTES
+        self._arrival.ring()
 
     async def receive(self) -> T:
-        batch, size = await self._receiver.receive()
+        """A checkpoint only if it must wait. The bus cannot fill again until the receiver does."""
+        if not self._batches:
+            await self._arrival.wait()
+        batch, size = self._batches.popleft()
         self._bytes -= size
         if self._room is not None:
             self._room.set()
             self._room = None
         return batch
-
-    def close(self) -> None:
-        """For when both tasks have ended."""
-        if not self._bytes:
-            _SPARE.append((self._sender, self._receiver))
-        del self._sender, self._receiver

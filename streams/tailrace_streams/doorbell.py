@@ -1,5 +1,7 @@
 """The cheapest way for one task to wait for another."""
 
+from collections.abc import Awaitable
+
 from trio.lowlevel import Abort, Task, current_task, reschedule, wait_task_rescheduled
 
 
@@ -11,9 +13,9 @@ class Doorbell:
     def __init__(self) -> None:
         self._waiter: Task | None = None
 
-    async def wait(self) -> None:
+    def wait(self) -> Awaitable[object]:
         self._waiter = current_task()
-        await wait_task_rescheduled(self._abort)
+        return wait_task_rescheduled(self._abort)
 
     def ring(self) -> None:
         if waiter := self._waiter:

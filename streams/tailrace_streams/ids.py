@@ -9,7 +9,7 @@ _MINTED = re.compile(r"[a-z]+[_-]tr([0-9a-f]{12})[0-9a-f]{16}")
 
 def mint(prefix: str) -> str:
     """A unique id that sorts by time. With any of our prefixes it fits OpenAI's limit of 40 characters."""
-    return f"{prefix}tr{time.time_ns() // 1_000_000:012x}{os.urandom(8).hex()}"
+    return f"{prefix}tr{((time.time_ns() // 1_000_000).to_bytes(6) + os.urandom(8)).hex()}"
 
 
 def minted_at(identifier: str) -> float | None:

@@ -1,13 +1,15 @@
 """Server-sent events, read by the WHATWG rules."""
 
+import re
 from codecs import BOM_UTF8
-from itertools import repeat
 
 from tailrace_streams import jsontext
 from tailrace_streams.faults import too_large
 
 MAX_EVENT_BYTES = 2 << 20
-_CR, _LF = b"\r\n"
+_CR = ord("\r")
+_USUAL = re.compile(rb"(?:event: (.*)\n|)data: (.*)\n\n|(?s:.+)")
+"""Nearly every server writes an event as one data line, perhaps behind a name. Anything else ends in an empty match."""
 
 
 class Framer:
@@ -47,24 +49,8 @@ def _largest(whole: bytes) -> int:
 
 def parse(whole: bytes) -> list[tuple[bytes, bytes]]:
     """The name and data of each event in a run of whole events."""
-    # Nearly every server writes an event as one data line, perhaps behind a name.
-    if whole.startswith(b"data: ") and whole.endswith(b"\n\n") and _CR not in whole:
-        found = whole[6:-2].split(b"\n\ndata: ")
-        if whole.count(b"\n") == 2 * len(found):
-            return [*zip(repeat(b""), found)]
-    events = []
-    for frame in whole.split(b"\n\n"):
-        head, _, data = frame.partition(b"data: ")
-        if _CR in frame or _LF in data:
-            events += _parse_lines(frame)
-        elif not head:
-            if frame:
-                events.append((b"", data))
-        elif data and head.startswith(b"event: ") and head.find(_LF) == len(head) - 1:
-            events.append((head[7:-1], data))
-        else:
-            events += _parse_lines(frame)
-    return events
+    events: list[tuple[bytes, bytes]] = [] if _CR in whole else _USUAL.findall(whole)
+    return events if events and events[-1][1] else _parse_lines(whole)
 
 
 def _parse_lines(whole: bytes) -> list[tuple[bytes, bytes]]:

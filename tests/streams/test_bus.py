@@ -30,10 +30,9 @@ async def test_the_last_batch_fits_a_full_bus_and_nothing_follows_it():
     assert not bus.offer("more", 0)
 
 
-async def test_what_one_request_left_unread_never_reaches_another():
-    for leave in (lambda bus: bus.offer("secret", 0), lambda bus: bus.end_with("secret")):
-        leave(first := Bus())
-        first.close()
-        second = Bus()
-        second.offer("own", 0)
-        assert await second.receive() == "own"
+async def test_a_cancelled_receiver_loses_nothing():
+    bus = Bus()
+    with trio.move_on_after(0):
+        await bus.receive()
+    bus.offer("later", 0)
+    assert await bus.receive() == "later"

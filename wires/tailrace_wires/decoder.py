@@ -64,7 +64,7 @@ class Decoder:
             try:
                 if name == b"error":
                     self._report(data)
-                elif data.startswith(b"[DONE]"):
+                elif data[:6] == b"[DONE]":
                     self._done()
                 elif data:
                     if self._probe:
@@ -73,7 +73,8 @@ class Decoder:
             except _BAD_REPLY as error:
                 if name not in _HEARTBEATS:
                     self._stumble(error)
-        return self._drain()
+        events, self._events = self._events, []
+        return events
 
     def close(self) -> list[Event]:
         """The stream has ended. Unless the turn was complete, that is a failure."""

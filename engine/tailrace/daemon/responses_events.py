@@ -57,7 +57,7 @@ class EventSink:
         self._status, self._headers = status, headers
         self._streaming = status < 300 and is_event_stream(headers)
 
-    def write(self, data: bytes, *, last: bool = False) -> bool:
+    def write(self, data: bytes, last: bool = False) -> bool:
         self._data, self._ended = data if self._streaming else (self._data + data)[:_MAX_ERROR_BYTES], last
         return False
 

@@ -1,5 +1,7 @@
 """The source task: attempts, one after another, until one succeeds or none is left."""
 
+from collections.abc import Sequence
+
 import trio
 
 from tailrace import tokens
@@ -35,7 +37,7 @@ class Attempts:
         """Returns when a reply, or the failure that stands, is on the bus."""
         job, streaks = self._job, self._job.runtime.failure_streaks
         self._targets = listed
-        targets = await self._ordered()
+        targets: Sequence[Target] = listed if len(listed) == 1 else await self._ordered()
         failure: tuple[Leg, Fault] | None = None
         for rounds in range(job.options.max_retries + 1):
             waits: dict[int, float] = {}
@@ -67,8 +69,6 @@ class Attempts:
         return self._leg.last_words(fault) if self._leg and self._job.delivered else [Failure(fault)]
 
     async def _ordered(self) -> list[Target]:
-        if len(self._targets) == 1:
-            return list(self._targets)
         if conversation := recording.conversation(self._job):
             self._conversation = f"{self._job.caller.scope}\n{self._job.model}\n{conversation}"
         order = await self._job.runtime.services.call(
@@ -81,8 +81,10 @@ class Attempts:
         while True:
             leg = self._leg = self._leg_for(target)
             try:
-                target.check_key()
-                leg.target = await tokens.with_current_token(self._job.runtime, self._job.setup, target)
+                if not target.key:
+                    target.check_key()
+                if target.settings.refresh_token_env:
+                    leg.target = await tokens.with_current_token(self._job.runtime, self._job.setup, target)
                 reservation = budgeting.Reservation(leg) if self._budgeted else None
                 await leg.prepare()
                 await self._send(leg, reservation)
@@ -115,9 +117,9 @@ class Attempts:
         job.passing = not (job.front or job.given) or (speaks_alike and not needs_ir)
         if job.passing:
             asks = self._budgeted and budgeting.lacks_usage(job, target)
-            return (budgeting.QuietUsageLeg if asks else PassthroughLeg)(job, target, rethinks=rethinks)
+            return (budgeting.QuietUsageLeg if asks else PassthroughLeg)(job, target, rethinks)
         kind = SourceLeg if target.source else CursorLeg if target.wire == "cursor" else WireLeg
-        return kind(job, target, rethinks=rethinks)
+        return kind(job, target, rethinks)
 
     async def _send(self, leg: Leg, reservation: budgeting.Reservation | None) -> None:
         job, services = self._job, self._job.runtime.services
@@ -155,7 +157,8 @@ class Attempts:
         job, settings, services = self._job, target.settings, self._job.runtime.services
         configured = job.options.max_concurrent if settings.max_concurrent is None else settings.max_concurrent
         cap = job.steering.max_concurrency or configured
-        requests, tokens_ = (rate if rate.count else None for rate in (settings.limit_requests, settings.limit_tokens))
+        requests = settings.limit_requests if settings.limit_requests.count else None
+        tokens_ = settings.limit_tokens if settings.limit_tokens.count else None
         if not (cap or settings.limit_concurrency or requests or tokens_ or target.lane in services.notice.limited):
             return None
         limits = Limits(settings.limit_concurrency, requests, tokens_)
@@ -167,8 +170,10 @@ class Attempts:
         record, progress = self._job.record, leg.progress
         leg.attempt.duration_ms = progress.elapsed_ms()
         record.model = leg.attempt.model
-        record.tool_calls, record.tool_names = len(progress.calls), list(dict.fromkeys(progress.calls))[:64]
-        record.provider_tools, record.chunks = progress.provider_tools, record.chunks + progress.deltas
+        if progress.calls or record.tool_calls:
+            record.tool_calls, record.tool_names = len(progress.calls), list(dict.fromkeys(progress.calls))[:64]
+        record.provider_tools = progress.provider_tools
+        record.chunks += progress.deltas
         record.finish_reason = progress.end.reason if isinstance(progress.end, Finish) else None
 
     def _tell_health(self, target: Target, *, healthy: bool) -> None:

@@ -31,14 +31,15 @@ class Leg:
 
     timer: Timer
 
-    def __init__(self, job: Job, target: Target, *, rethinks: bool, max_bytes: int | None) -> None:
+    def __init__(self, job: Job, target: Target, rethinks: bool, max_bytes: int | None) -> None:
         """If it `rethinks`, a reply that holds only reasoning counts as a failure."""
         self.job = job
         self.target = target
         self.attempt = Attempt(target.provider, target.model, time.time(), target.wire, not job.passing)
-        self.progress = Progress(job, self.attempt, max_bytes=max_bytes)
+        self.progress = Progress(job, self.attempt, max_bytes)
         self.response_headers: Headers = []
         self.error_body = b""
+        self.is_stream = False
         self._rethinks = rethinks
 
     async def prepare(self) -> None:
@@ -104,7 +105,8 @@ class Leg:
         self.job.upstream_status, self.job.upstream_headers = response.status, response.headers
         self.response_headers = response.headers
         self._observe(response)
-        if response.status >= 300 or not is_event_stream(response.headers):
+        self.is_stream = response.status < 300 and is_event_stream(response.headers)
+        if not self.is_stream:
             limit = self.job.options.whole_document_read_timeout
             self.timer.limit(limit, "did not finish its reply within whole_document_read_timeout")
         return response
@@ -124,8 +126,9 @@ class Leg:
     def _observe(self, response: Response) -> None:
         attempt = self.attempt
         attempt.status_code, attempt.first_byte_ms = response.status, self.progress.elapsed_ms()
-        attempt.connect_ms = response.connect_seconds and response.connect_seconds * 1000
-        attempt.tls_ms = response.tls_seconds and response.tls_seconds * 1000
+        if response.connect_seconds is not None:
+            attempt.connect_ms = response.connect_seconds * 1000
+            attempt.tls_ms = response.tls_seconds and response.tls_seconds * 1000
         attempt.upstream_gzip = ("content-encoding", "gzip") in response.headers
         seen = {name: value[:256] for name, value in response.headers[:128] if _is_recorded(name)}
         if not seen:
@@ -142,7 +145,10 @@ class Leg:
 
 
 def is_event_stream(headers: Headers) -> bool:
-    return dict(headers).get("content-type", "").lower().startswith("text/event-stream")
+    for name, value in headers:
+        if name == "content-type":
+            return value[:17].lower() == "text/event-stream"
+    return False
 
 
 def _number(text: str | None) -> float | None:

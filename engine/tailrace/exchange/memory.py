@@ -45,12 +45,11 @@ async def expand_previous(job: Job, *, references: bool = False) -> None:
 
 
 async def with_references(job: Job, target: Target) -> Request:
-    """The IR of a job, with all that it refers to."""
-    if job.wire != "responses":
-        return job.request_for(target)
-    await expand_previous(job)
-    if not job.expanded and isinstance(previous := rewrites.member(job.members, "previous_response_id"), str):
-        raise history.unknown_response(previous)
+    """The IR of a Responses client's job, with all that it refers to."""
+    if isinstance(previous := rewrites.member(job.members, "previous_response_id"), str):
+        await expand_previous(job)
+        if not job.expanded:
+            raise history.unknown_response(previous)
     try:
         return job.request_for(target)
     except TailraceError as error:
@@ -70,6 +69,11 @@ def _response_key(job: Job, response_id: str) -> str:
     return f"{job.caller.scope}\n{response_id}"
 
 
+def may_have_state(job: Job, target: Target) -> bool:
+    stateful = job.runtime.services.notice.stateful
+    return not job.stateless and (stateful is None or target.origin in stateful)
+
+
 class StateKeeper:
     """Keeps a turn's reasoning state under its first call, and the history that led to that."""
 
@@ -77,8 +81,8 @@ class StateKeeper:
         self._job = job
         self._origin = target.origin
 
-    async def keep(self, states: Sequence[ReasoningState], call: ToolCall | None) -> None:
-        if not (states and call and self._job.options.reasoning_store_bytes):
+    async def keep(self, states: Sequence[ReasoningState], call: ToolCall) -> None:
+        if not self._job.options.reasoning_store_bytes:
             return
         *_, (_, digest) = self._digests([*self._job.decoded()[0].turns, Turn("assistant", [call])])
         value = "\n".join(map(envelope.seal, states)).encode()
@@ -88,9 +92,6 @@ class StateKeeper:
             return  # the client has the envelope, and the reply is worth more than the copy
 
     async def restore(self, request: Request) -> Request:
-        stateful = self._job.runtime.services.notice.stateful
-        if stateful is not None and self._origin not in stateful:
-            return request
         bare = {n for n, turn in enumerate(request.turns) if turn.role == "assistant" and not self._has_state(turn)}
         keys = (
             {position: digest for position, digest in self._digests(request.turns) if position in bare} if bare else {}

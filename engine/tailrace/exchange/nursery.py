@@ -19,6 +19,7 @@ from tailrace_streams.ungrouped import Ungrouped
 _FIRST_REPLY_BYTES = 4 << 10
 _INTERNAL = Fault(500, "proxy", "tailrace failed while serving this request; its log has the cause", "api_error")
 _NO_LIMITS = Limits()
+_UNGROUPED = Ungrouped()
 _log = logging.getLogger("tailrace")
 
 
@@ -29,7 +30,7 @@ async def exchange(job: Job, target: Callable[[], Awaitable[None]]) -> None:
     began = runtime.now()
     runtime.running.add(source.interrupt)
     try:
-        with Ungrouped():
+        with _UNGROUPED:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(source.run, name="source")
                 await target()
@@ -37,7 +38,6 @@ async def exchange(job: Job, target: Callable[[], Awaitable[None]]) -> None:
                     nursery.cancel_scope.cancel()
     finally:
         runtime.running.discard(source.interrupt)
-        job.bus.close()
         source.slot.release()
         job.reply_bytes.release()
         record.duration_ms = (runtime.now() - began) * 1000

@@ -8,7 +8,7 @@ from tailrace.exchange.job import Batch, Job, Verbatim
 from tailrace.exchange.leg import is_event_stream
 from tailrace.routing import header_rules
 from tailrace_streams.alarms import Alarm
-from tailrace_streams.events import Event, Failure, Finish
+from tailrace_streams.events import Delta, Event, Failure, Finish
 from tailrace_streams.faults import Fault, bad_reply, too_large
 from tailrace_streams.fold import fold
 from tailrace_streams.http.messages import Headers, Sink
@@ -62,7 +62,7 @@ class Outlet:
 
     def _put(self, batch: Batch) -> None:
         job = self._job
-        if isinstance(batch, Verbatim):
+        if not isinstance(batch, list):
             self._put_verbatim(batch)
             return
         if not batch:
@@ -70,7 +70,9 @@ class Outlet:
                 self._keep_alive()
             return
         end = batch[-1]
-        if type(end) is Failure and (not self._committed or self._relay):
+        if self._committed and type(end) is Delta and job.encoder:
+            self._write(job.encoder.encode(batch))
+        elif type(end) is Failure and (not self._committed or self._relay):
             self._fail(end.fault)
         elif not job.stream:
             self._put_whole(batch)
@@ -78,7 +80,7 @@ class Outlet:
             assert job.encoder is not None
             if not self._committed:
                 self._commit(200, _EVENT_STREAM)
-            self._write(job.encoder.encode(batch), last=type(end) is Finish or type(end) is Failure)
+            self._write(job.encoder.encode(batch), type(end) is Finish or type(end) is Failure)
 
     def _put_whole(self, events: list[Event]) -> None:
         assert self._job.encoder is not None
@@ -155,7 +157,7 @@ class Outlet:
             headers.append(("x-proxy-warnings", losses.line()))
         self._sink.start(status, headers)
 
-    def _write(self, data: bytes, *, last: bool = False) -> None:
+    def _write(self, data: bytes, last: bool = False) -> None:
         if not (data or last):
             return
         record = self._job.record
@@ -163,5 +165,6 @@ class Outlet:
             preview = data[: recording.PREVIEW_BYTES - record.response_bytes].decode(errors="replace")
             record.response_preview = (record.response_preview or "") + preview
         record.response_bytes += len(data)
-        self._done, self._quiet.due = last, self._quiet.now() + self._patience
-        self._flowing = self._sink.write(data, last=last)
+        self._done = last
+        self._quiet.due = self._quiet.now() + self._patience
+        self._flowing = self._sink.write(data, last)

@@ -8,7 +8,7 @@ import msgspec
 
 from tailrace.exchange import addressing, memory, recording
 from tailrace.exchange.job import Batch, Job, Verbatim
-from tailrace.exchange.leg import Leg, is_event_stream
+from tailrace.exchange.leg import Leg
 from tailrace.exchange.reply_edits import ReplyEdits
 from tailrace.routing import header_rules, rewrites
 from tailrace.routing.router import Target
@@ -30,8 +30,8 @@ _ANY = msgspec.json.Decoder()
 
 
 class PassthroughLeg(Leg):
-    def __init__(self, job: Job, target: Target, *, rethinks: bool) -> None:
-        super().__init__(job, target, rethinks=rethinks, max_bytes=None)
+    def __init__(self, job: Job, target: Target, rethinks: bool) -> None:
+        super().__init__(job, target, rethinks, max_bytes=None)
         self.resumable = bool(job.front and job.front.relay().resumable)
         self._edits = ReplyEdits(job, self.attempt)
         self._refused = False
@@ -115,7 +115,7 @@ class PassthroughLeg(Leg):
         if not job.front:
             is_json = dict(response.headers).get("content-type", "").startswith("application/json")
             await (self._document(response, b"") if is_json else self._copy(response, b""))
-        elif is_event_stream(response.headers):
+        elif self.is_stream:
             await self._stream(response, b"")
         elif (first := await response.read()).lstrip().startswith((b"data:", b"event:", b":")):
             job.upstream_headers = header_rules.replace(response.headers, [("content-type", "text/event-stream")])

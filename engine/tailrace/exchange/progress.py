@@ -13,14 +13,14 @@ _MAX_NAMES = 64
 
 
 class Progress:
-    def __init__(self, job: Job, attempt: Attempt, *, max_bytes: int | None) -> None:
+    def __init__(self, job: Job, attempt: Attempt, max_bytes: int | None) -> None:
         """With `max_bytes`, the reply takes up memory and is charged for it."""
         self.answered = self.reasoned = self.signed = False
         self.end: Finish | Failure | None = None
         self.calls: list[str] = []
         self.provider_tools: list[str] = []
         self.deltas = self.answer_chars = self.reasoning_chars = 0
-        self.sent_at = job.runtime.now()
+        self.sent_at = 0.0
         self._job = job
         self._attempt = attempt
         self._max_bytes = max_bytes

@@ -1,7 +1,7 @@
 """Filling in a request's record."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Sequence
 from operator import attrgetter
 
 import msgspec
@@ -32,6 +32,7 @@ _PARAMETERS = (
     *("max_tokens", "max_completion_tokens", "max_output_tokens", "temperature", "top_p"),
     *("reasoning_effort", "service_tier"),
 )
+_NOTED = ("max_tokens", "temperature", "top_p", "reasoning_effort", "service_tier", "tools")
 _ROLE = attrgetter("role")
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _COUNTS = ("input", "output", "cache_read", "cache_write", "cache_write_1h", "reasoning", "cost")
@@ -57,15 +58,18 @@ def _note_client(job: Job) -> None:
     named = inbound.named
     record.method, record.path, record.client_ip = inbound.method, inbound.path[:256], inbound.peer
     record.client, record.client_key, record.client_wire = job.caller.label, job.caller.name, job.wire
-    record.user_agent = named.get("user-agent", "")[:256] or None
-    record.client_lang = named.get("x-stainless-lang", "")[:MAX_LABEL] or None
+    if agent := named.get("user-agent"):
+        record.user_agent = agent[:256]
+    if language := named.get("x-stainless-lang"):
+        record.client_lang = language[:MAX_LABEL]
     for name in _CLIENT_META:
         if name in named:
             record.client_meta[name] = named[name][:MAX_LABEL]
     record.requested_model, record.stream = job.model and job.model[:MAX_MODEL_NAME], job.stream
     record.request_bytes = len(inbound.body)
     record.conversation_id = record.conversation_id or named_conversation(job)
-    record.parent_conversation_id = job.steering.parent_session and f"s:{job.steering.parent_session}"
+    if job.steering.parent_session:
+        record.parent_conversation_id = f"s:{job.steering.parent_session}"
     if job.options.capture_body_preview:
         record.request_preview = inbound.body[:PREVIEW_BYTES].decode(errors="replace")
 
@@ -94,40 +98,39 @@ def conversation(job: Job) -> str:
 
 
 def note_request(record: Record, request: Request) -> None:
-    values = (
-        ("max_tokens", request.max_output),
-        ("temperature", request.temperature),
-        ("top_p", request.top_p),
-        ("reasoning_effort", request.thinking and request.thinking.effort),
-        ("service_tier", request.service_tier),
-        ("tools", len(request.tools) or None),
-    )
-    record.parameters = _plain(values)
-    record.turns = _tally(map(_ROLE, request.turns))
+    effort, tools = request.thinking and request.thinking.effort, len(request.tools) or None
+    values = request.max_output, request.temperature, request.top_p, effort, request.service_tier, tools
+    record.parameters = _plain(_NOTED, values)
+    record.turns = _tally([*map(_ROLE, request.turns)])
 
 
 def note_members(record: Record, members: rewrites.Members) -> None:
-    record.parameters = _plain((name, rewrites.member(members, name)) for name in _PARAMETERS if name in members)
+    names = [name for name in _PARAMETERS if name in members]
+    record.parameters = _plain(names, [rewrites.member(members, name) for name in names])
     try:
         turns = jsontext.decode(_TURNS, members.get("messages") or members.get("input") or b"[]")
     except ValueError:
         return
-    record.turns = _tally(turn.role if turn.role in _ROLES else "item" for turn in turns)
+    record.turns = _tally([turn.role if turn.role in _ROLES else "item" for turn in turns])
 
 
-def _tally(roles: Iterable[str]) -> dict[str, int]:
-    counts: dict[str, int] = {}
-    for role in roles:
-        counts[role] = counts.get(role, 0) + 1
+def _tally(roles: list[str]) -> dict[str, int]:
+    counts = dict.fromkeys(roles, 0)
+    for role in counts:
+        counts[role] = roles.count(role)
     return counts
 
 
-def _plain(values: Iterable[tuple[str, object]]) -> dict[str, str | float | bool]:
-    return {
-        name: value[:64] if isinstance(value, str) else float(value)
-        for name, value in values
-        if value is not None and (isinstance(value, str) or (isinstance(value, (int, float)) and abs(value) < 1e15))
-    }
+def _plain(names: Sequence[str], values: Sequence[object]) -> dict[str, str | float | bool]:
+    plain: dict[str, str | float | bool] = {}
+    for position, value in enumerate(values):
+        if value is None:
+            continue
+        if isinstance(value, (int, float)) and -1e15 < value < 1e15:
+            plain[names[position]] = float(value)
+        elif isinstance(value, str):
+            plain[names[position]] = value[:64]
+    return plain
 
 
 def note_fault(record: Record, fault: Fault) -> None:

@@ -9,7 +9,7 @@ from trio.lowlevel import checkpoint
 
 from tailrace.exchange import addressing, memory, recording
 from tailrace.exchange.job import Job
-from tailrace.exchange.leg import Leg, is_event_stream
+from tailrace.exchange.leg import Leg
 from tailrace.routing.router import Target
 from tailrace.sources import batches_of
 from tailrace_streams import jsontext
@@ -32,12 +32,11 @@ class EventLeg(Leg):
 
     empty_is_answer = False
 
-    def __init__(self, job: Job, target: Target, *, rethinks: bool) -> None:
-        super().__init__(job, target, rethinks=rethinks, max_bytes=self._max_bytes(job))
+    def __init__(self, job: Job, target: Target, rethinks: bool) -> None:
+        super().__init__(job, target, rethinks, self._max_bytes(job))
         self._held: list[Event] = []
         self._offset = job.blocks_sent
         self._replays_state = False
-        self._keeper = memory.StateKeeper(job, target)
 
     def _max_bytes(self, job: Job) -> int:
         return job.options.translated_response_max_bytes
@@ -53,9 +52,9 @@ class EventLeg(Leg):
 
     async def _fit(self, rules: Rules) -> Request:
         job, target = self.job, self.target
-        request = await memory.with_references(job, target)
-        if not job.stateless:
-            request = await self._keeper.restore(request)
+        request = await memory.with_references(job, target) if job.wire == "responses" else job.request_for(target)
+        if memory.may_have_state(job, target):
+            request = await memory.StateKeeper(job, target).restore(request)
         origin = None if job.stateless else target.origin
         fitted = steps.fit(
             request, rules, target.settings, job.losses, model=target.model or request.model, origin=origin
@@ -80,14 +79,16 @@ class EventLeg(Leg):
         events = self._rules.apply(decoded)
         progress.watch(events)
         if progress.end is None and self.job.delivered == "answer" and not self._offset:
-            await self._deliver(events, size)
+            if not self.job.bus.offer(events, size):
+                await self._deliver(events, size)
             return False
 
         fault = self._judge(empty_is_answer=self.empty_is_answer)
         self._held += events[:-1] if progress.end else events
         finished = progress.end is not None and fault is None
         if finished:
-            await self._keeper.keep(self._rules.states, self._rules.first_call)
+            if self._rules.states and self._rules.first_call:
+                await memory.StateKeeper(self.job, self.target).keep(self._rules.states, self._rules.first_call)
             self._held += events[-1:]
         if finished or (self.job.stream and (progress.answered or progress.reasoned)):
             held, self._held = self._held, []
@@ -148,7 +149,7 @@ class WireLeg(EventLeg):
             decoder = self._wire.decoder(
                 self.target.settings, self.reply_losses, self.job.options.stream_event_max_bytes
             )
-            if is_event_stream(response.headers):
+            if self.is_stream:
                 await self._stream(response, decoder)
             else:
                 await self._document(response, decoder)

@@ -63,11 +63,11 @@ def client_wire(request: Inbound) -> str | None:
 
 
 def read_steering(request: Inbound) -> Steering:
+    if PROXY_PREFIX not in " ".join(request.named):
+        return NONE
     given = [
         (name.removeprefix(PROXY_PREFIX), value) for name, value in request.headers if name.startswith(PROXY_PREFIX)
     ]
-    if not given:
-        return NONE
     values: dict[str, Any] = {}
     for name, value in given:
         if (parse := _PARSERS.get(name)) is None or not (value or name in _MAY_NOT_BE_BLANK or name == "auth-prefix"):

@@ -33,7 +33,7 @@ class Sink(Protocol):
 
     def start(self, status: int, headers: Headers) -> None: ...
 
-    def write(self, data: bytes, *, last: bool = False) -> bool:
+    def write(self, data: bytes, last: bool = False) -> bool:
         """Never blocks. If it returns False, `drain` must come before the next write."""
 
     async def drain(self) -> None: ...

@@ -43,7 +43,7 @@ class Responder:
         self._bodiless |= status in (204, 304)
         self._head = f"HTTP/1.1 {status} {_PHRASES.get(status, 'Status')}\r\n{header_lines(headers)}"
 
-    def write(self, data: bytes, *, last: bool = False) -> bool:
+    def write(self, data: bytes, last: bool = False) -> bool:
         head = b"" if self._head is None else self._finish_head(self._head, len(data) if last else None)
         if self._bodiless:
             data = head

@@ -2,6 +2,7 @@
 
 import msgspec
 from attrs import Factory, define
+from msgspec.structs import astuple
 
 from tailrace_streams import jsontext
 from tailrace_streams.blocks import Citation, Reasoning, ReasoningState, Text, ToolCall
@@ -45,7 +46,7 @@ class AnthropicDecoder(Decoder):
 
     def _prepare(self) -> None:
         self._open_blocks: dict[int, _Open] = {}
-        self._counts = shapes.TokenUsage()
+        self._counts: shapes.TokenUsage | None = None
         self._stop_reason: str | None = None
         self._stop_sequence: str | None = None
 
@@ -55,7 +56,10 @@ class AnthropicDecoder(Decoder):
         if kind == "content_block_delta" and event.delta:
             if (block := self._open_blocks.get(event.index)) is None:
                 raise bad_reply(f"the upstream sent a delta for block {event.index}, which is not open")
-            self._change(block, event.delta)
+            if (text := event.delta.text) and block.index is not None and block.source.type == "text":
+                self._events.append(Delta(block.index, text))
+            else:
+                self._change(block, event.delta)
         elif kind == "content_block_start" and event.content_block:
             self._end(self._open_blocks.pop(event.index, None))
             self._open_blocks[event.index] = self._begin(event.content_block)
@@ -102,7 +106,8 @@ class AnthropicDecoder(Decoder):
         elif source.type in ("text", "thinking"):
             for cited in source.citations if isinstance(source.citations, list) else ():
                 self._change(block, shapes.Change(citation=cited))
-            self._change(block, shapes.Change(source.text, source.thinking))
+            if source.text or source.thinking:
+                self._change(block, shapes.Change(source.text, source.thinking))
         elif source.type != "redacted_thinking":
             self._unportable(source.type, source.name)
         return block
@@ -154,9 +159,9 @@ class AnthropicDecoder(Decoder):
         """Each report may leave out what an earlier one gave."""
         if counts is None:
             return
-        for name in counts.__struct_fields__:
-            if getattr(counts, name) is None:
-                setattr(counts, name, getattr(self._counts, name))
+        if self._counts:
+            pairs = zip(astuple(counts), astuple(self._counts), strict=True)
+            counts = shapes.TokenUsage(*[earlier if new is None else new for new, earlier in pairs])
         self._counts = counts
         read, written = counts.cache_read_input_tokens, counts.cache_creation_input_tokens
         found = Usage(

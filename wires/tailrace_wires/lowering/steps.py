@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from functools import partial
-from itertools import chain, repeat
+from itertools import repeat
 from operator import attrgetter
 from typing import Any
 
@@ -25,10 +25,8 @@ from tailrace_wires.wire import Json, Rules, Wire
 DEFAULT_OUTPUT_CAP = 32_000
 """Codex sets no cap, and fails a turn that reaches one."""
 
-_BLOCKS = attrgetter("blocks")
-_SETTINGS = [field.name for field in attrs.fields(Request) if field.kw_only]
-_settings_of = attrgetter(*_SETTINGS)
-"""For a copy of a request, at a fifth of what `evolve` costs."""
+_FIELDS = [*attrs.fields_dict(Request)]
+_values_of = attrgetter(*_FIELDS)
 
 
 @define
@@ -76,7 +74,8 @@ def fit(request: Request, rules: Rules, dialect: Dialect, losses: Losses, *, mod
     stop = request.stop[: dialect.max_stops]
     if len(stop) < len(request.stop):
         losses.approximate("stop")
-    fitted = Request(model, history, **dict(zip(_SETTINGS, _settings_of(request), strict=True)))
+    fitted = _copy(request)
+    fitted.model, fitted.turns = model, history
     fitted.tools, fitted.tool_choice, fitted.stop = tools, choice, stop
     fitted.parallel_calls = request.parallel_calls if tools else None
     fitted.max_output = _output_cap(request.max_output, rules, dialect, losses)
@@ -123,8 +122,18 @@ def _take(body: Any, path: str) -> object:
     return body.pop(name, None) if isinstance(body, dict) else None
 
 
+def _copy(request: Request) -> Request:
+    """At a fifth of what `evolve` costs."""
+    copy = object.__new__(Request)
+    any(map(setattr, repeat(copy), _FIELDS, _values_of(request)))
+    return copy
+
+
 def _blocks(history: Iterable[Turn]) -> list[Block]:
-    return [*chain.from_iterable(map(_BLOCKS, history))]
+    blocks: list[Block] = []
+    for turn in history:
+        blocks += turn.blocks
+    return blocks
 
 
 def _has_cache_marks(items: Iterable[Tool | Block]) -> bool:
