@@ -100,7 +100,7 @@ def as_text(value: msgspec.Raw) -> str:
 
 def is_given(value: msgspec.Raw) -> bool:
     """Whether an unparsed member is there, and not null."""
-    return len(value) > 4 or bytes(value) not in (b"", b"null")
+    return (size := len(value)) > 0 and (size != 4 or bytes(value) != b"null")
 
 
 def raw(value: object) -> msgspec.Raw:
@@ -109,4 +109,4 @@ def raw(value: object) -> msgspec.Raw:
 
 def one_line(text: bytes | msgspec.Raw) -> bytes:
     """JSON without the line breaks that would end an SSE field. They can only be white space."""
-    return bytes(text).translate(None, b"\r\n")
+    return bytes(text).replace(b"\r", b"").replace(b"\n", b"")

@@ -1,12 +1,14 @@
 """Whatever the history, the provider accepts what it is sent, and a longer history only adds to it."""
 
 import re
+from unittest import mock
 
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from tailrace_streams.faults import TailraceError
+from tailrace_wires.lowering import turns
 from tests.wires.histories import OPTIONS, conversations, request
 from tests.wires.lowering import CLIENTS, lower
 
@@ -59,3 +61,11 @@ def test_adding_turns_changes_nothing_that_was_sent_before(upstream, client, ear
     assert unmarked(after.history[: len(before.history)]) == unmarked(before.history)
     for name in ("system", "instructions", "systemInstruction", "tools"):
         assert unmarked(after.body.get(name)) == unmarked(before.body.get(name))
+
+
+@given(st.sampled_from(CLIENTS), conversations(), st.sampled_from(list(UPSTREAMS)))
+def test_skipping_turns_that_are_tidy_changes_nothing(client, conversation, upstream):
+    quick = lowered_or_none(client, request(client, conversation), upstream)
+    with mock.patch.object(turns, "_is_tidy", lambda turn: False):
+        thorough = lowered_or_none(client, request(client, conversation), upstream)
+    assert (quick and (quick.raw, quick.losses)) == (thorough and (thorough.raw, thorough.losses))

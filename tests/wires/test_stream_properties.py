@@ -2,7 +2,9 @@
 
 import json
 from itertools import pairwise
+from unittest import mock
 
+import msgspec
 import pytest
 from attrs import evolve
 from hypothesis import given, settings
@@ -24,6 +26,7 @@ from tailrace_streams.faults import Fault
 from tailrace_streams.fold import fold
 from tailrace_streams.losses import Losses
 from tailrace_streams.order import OrderCheck
+from tailrace_wires.chat import reply_in as chat_reply_in
 from tailrace_wires.dialect import Dialect
 from tailrace_wires.registry import WIRES
 from tests import fakes, legal
@@ -158,3 +161,30 @@ def test_a_clients_stream_and_its_whole_reply_agree(events):
         slot = {"chat": "data", "responses": "encrypted_content", "anthropic": "signature"}[client]
         payloads = [event.data for event in legal.events(stream)]
         assert [*filter(None, find(payloads[-1] if client == "responses" else payloads, slot))] == find(whole, slot)
+
+
+ODD_CHUNK_MEMBERS = {
+    "chunk": {"usage": {"prompt_tokens": 3}, "error": {"message": "no"}, "object": "error", "citations": ["http://a"]},
+    "choice": {"index": 1, "finish_reason": "length", "logprobs": {"content": [{"token": "a"}]}, "error": "no"},
+    "delta": {"content": "", "refusal": "no", "reasoning": "hm", "role": 5, "tool_calls": [], "unheard_of": {}},
+}
+
+
+@st.composite
+def chat_chunks(draw):
+    delta = {"content": draw(WORDS)}
+    choice = {"index": 0, "delta": delta, "finish_reason": None, "logprobs": None}
+    chunk = {"id": "c", "object": "chat.completion.chunk", "choices": [choice], "usage": None}
+    if draw(st.integers(0, 3)) == 0:
+        place, holder = draw(st.sampled_from([("chunk", chunk), ("choice", choice), ("delta", delta)]))
+        holder.update([draw(st.sampled_from(list(ODD_CHUNK_MEMBERS[place].items())))])
+    return f"data: {json.dumps(chunk)}\n\n".encode()
+
+
+@settings(max_examples=300)
+@given(st.lists(chat_chunks(), min_size=2, max_size=6))
+def test_the_short_cut_for_text_chunks_gives_what_the_long_way_gives(chunks):
+    chunks.append(b"data: [DONE]\n\n")
+    with mock.patch.object(chat_reply_in, "_TEXT_CHUNK", msgspec.json.Decoder(None)):
+        expected = decoded("chat", chunks)
+    assert decoded("chat", chunks) == expected

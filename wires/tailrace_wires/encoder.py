@@ -1,6 +1,7 @@
 """What every reply encoder shares."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from tailrace_streams import jsontext
 from tailrace_streams.events import Annotation, BlockStart, BlockStop, Delta, Event, Failure, Finish, TurnStart, Usage
@@ -43,8 +44,13 @@ class Encoder:
         return b": warnings %s\n\n" % self.losses.line().encode() if self.losses else b""
 
 
+def event_of(payload: dict[str, Any]) -> bytes:
+    """An SSE event that is named for its payload's type."""
+    return b"".join((b"event: ", payload["type"].encode(), b"\ndata: ", jsontext.encode(payload), b"\n\n"))
+
+
 def named_event(name: str, /, **fields: object) -> bytes:
-    return b"event: %s\ndata: %s\n\n" % (name.encode(), jsontext.encode({"type": name, **fields}))
+    return event_of({"type": name, **fields})
 
 
 class OneAtATime:

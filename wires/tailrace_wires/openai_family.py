@@ -134,8 +134,10 @@ def unwrap_input(call: ToolCall) -> str:
 
 
 def string_metadata(metadata: Mapping[str, Any] | None, losses: Losses) -> dict[str, str] | None:
-    strings = {name: value for name, value in (metadata or {}).items() if isinstance(value, str)}
-    if len(strings) < len(metadata or ()):
+    if not metadata:
+        return None
+    strings = {name: value for name, value in metadata.items() if isinstance(value, str)}
+    if len(strings) < len(metadata):
         losses.drop("metadata")
     return strings or None
 

@@ -111,17 +111,17 @@ class Leg:
             self.timer.limit(limit, "did not finish its reply within whole_document_read_timeout")
         return response
 
-    async def _refusal(self, response: Response) -> TailraceError:
+    async def _refusal(self, response: Response) -> Fault:
         """The error in a response that is not a success."""
         if response.status < 300 or response.status == 304:
-            return bad_reply(f"the upstream answered {response.status}, with no reply", code="upstream_error")
+            return bad_reply(f"the upstream answered {response.status}, with no reply", code="upstream_error").fault
         try:
             body, _ = await read_up_to(response, MAX_ERROR_BYTES)
         except TailraceError:
             body = b""
         self.error_body = body = self.target.redact(body)[:MAX_ERROR_BYTES]
         wait = self.attempt.retry_after_ms
-        return TailraceError(read_error(response.status, body, None if wait is None else wait / 1000))
+        return read_error(response.status, body, None if wait is None else wait / 1000)
 
     def _observe(self, response: Response) -> None:
         attempt = self.attempt

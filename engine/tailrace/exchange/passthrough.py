@@ -109,9 +109,9 @@ class PassthroughLeg(Leg):
     async def _relay(self, response: Response) -> None:
         job, status = self.job, response.status
         if status == 101 or (status >= 300 and status != 304) or (job.front and status in (204, 304)):
-            refusal = await self._refusal(response)
+            fault = await self._refusal(response)
             self._refused = True
-            raise refusal
+            raise TailraceError(fault)
         if not job.front:
             is_json = dict(response.headers).get("content-type", "").startswith("application/json")
             await (self._document(response, b"") if is_json else self._copy(response, b""))

@@ -145,7 +145,7 @@ class WireLeg(EventLeg):
         response = await self._send(self._outbound)
         try:
             if response.status >= 300 or response.status in (101, 204):
-                raise await self._refusal(response)
+                raise TailraceError(await self._refusal(response))
             decoder = self._wire.decoder(
                 self.target.settings, self.reply_losses, self.job.options.stream_event_max_bytes
             )

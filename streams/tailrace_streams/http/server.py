@@ -12,7 +12,7 @@ import trio
 from attrs import frozen
 
 from tailrace_streams.alarms import Alarm
-from tailrace_streams.budgets import Allowance, Hold
+from tailrace_streams.budgets import BULK, Allowance, Hold
 from tailrace_streams.doorbell import Doorbell
 from tailrace_streams.faults import Fault, TailraceError, body_too_large
 from tailrace_streams.http.link import Link
@@ -182,9 +182,10 @@ class _Connection:
         while True:
             if max(declared, arrival.size) > limits.max_body_bytes:
                 raise body_too_large(limits.max_body_bytes)
-            # Charged as it arrives: a client that only announces a large body takes nothing from the others.
+            # A client that only announces a large body takes nothing from the others. One that is sending it is charged
+            # in full, or many at once would each get a part of the budget, and all be refused.
             if hold:
-                await hold.reach(arrival.size)
+                await hold.reach(max(declared, arrival.size) if arrival.size > BULK else arrival.size)
             if arrival.complete:
                 break
             if parser.error:

@@ -1,20 +1,24 @@
 """Cache breakpoints: the client's, within Anthropic's rules, or ours where it set none."""
 
+from itertools import chain, islice
+from operator import itemgetter
+
 from tailrace_streams.losses import Losses
 from tailrace_wires.fields import cache_control
 from tailrace_wires.wire import Json
 
 MAX_MARKS = 4
+_CONTENT = itemgetter("content")
 
 
 def settle_marks(tools: list[Json], system: list[Json], messages: list[Json], losses: Losses, *, auto: bool) -> None:
-    blocks = [*tools, *system, *(block for message in messages for block in message["content"])]
+    blocks = chain(tools, system, *map(_CONTENT, messages))
     marked = [block for block in blocks if "cache_control" in block]
     if not marked and auto:
         # The last user turn writes the cache. The one before is where the previous request wrote it, which
         # Anthropic would not find by itself if a wide turn has put more than 20 blocks in between.
-        asked = [message["content"] for message in messages if message["role"] == "user"]
-        for content in filter(None, (system or tools, *asked[-2:])):
+        asked = (message["content"] for message in reversed(messages) if message["role"] == "user")
+        for content in filter(None, (system or tools, *islice(asked, 2))):
             content[-1]["cache_control"] = cache_control("5m")
         return
     while len(marked) > MAX_MARKS:

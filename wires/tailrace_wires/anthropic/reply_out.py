@@ -12,7 +12,7 @@ from tailrace_streams.fold import Reply
 from tailrace_wires import envelope, fields
 from tailrace_wires.anthropic import shapes
 from tailrace_wires.anthropic.documents import error_object
-from tailrace_wires.encoder import UNFINISHED_CALL, Encoder, OneAtATime, named_event
+from tailrace_wires.encoder import UNFINISHED_CALL, Encoder, OneAtATime, event_of, named_event
 from tailrace_wires.wire import Json
 
 PING = named_event("ping")
@@ -76,7 +76,7 @@ class AnthropicEncoder(Encoder):
             self._usage = event
         elif type(event) is TurnStart and not self.opened:
             self.opened = True
-            return named_event("message_start", message=self._message([], None, None))
+            return event_of({"type": "message_start", "message": self._message([], None, None)})
         elif type(event) is Finish:
             return self._fail(UNFINISHED_CALL) if self._kind == "tool_use" else self._finish(event)
         elif type(event) is Annotation:
@@ -87,7 +87,7 @@ class AnthropicEncoder(Encoder):
 
     def _finish(self, finish: Finish) -> bytes:
         delta = {"stop_reason": self._stop_reason(finish), "stop_sequence": finish.stop_sequence}
-        ending = named_event("message_delta", delta=delta, usage=_usage(self._usage))
+        ending = event_of({"type": "message_delta", "delta": delta, "usage": _usage(self._usage)})
         return self._stop() + self._warnings() + ending + _MESSAGE_STOP
 
     def _fail(self, fault: Fault) -> bytes:
@@ -102,7 +102,7 @@ class AnthropicEncoder(Encoder):
         closing = self._stop()
         self._index, self._kind, self._source = self._index + 1, shown["type"], source
         self._delta_start = _DELTA_START % (self._index, _DELTAS[shown["type"]])
-        return closing + named_event("content_block_start", index=self._index, content_block=shown)
+        return closing + event_of({"type": "content_block_start", "index": self._index, "content_block": shown})
 
     def _stop(self) -> bytes:
         was_open, self._kind, self._source = self._kind, None, None

@@ -70,26 +70,30 @@ class _History:
         for number, block in enumerate(message.content):
             if block.type == "text" and block.text is not None and not block.cache_control:
                 blocks.append(Text(block.text))
-                continue
-            path = f"messages[{position}].content[{number}]"
-            if (role := _ROLES.get(block.type)) is None:
-                blocks += self._part(block, path)
-            elif role == message.role:
-                blocks.append(self._step(block, path))
+            elif (role := _ROLES.get(block.type)) == message.role:
+                blocks.append(self._step(block, position, number))
+            elif role is None:
+                blocks += self._part(block, _path(position, number))
             else:
+                path = _path(position, number)
                 raise bad_request(f"{path}: a {block.type} block belongs in a message with the role {role}", param=path)
         return Turn(message.role, blocks)
 
-    def _step(self, block: shapes.Block, path: str) -> Block:
+    def _step(self, block: shapes.Block, position: int, number: int) -> Block:
         cache = fields.cache_mark(block.cache_control) if block.cache_control else None
         if block.type == "tool_result":
-            if isinstance(block.content, dict):
-                raise bad_request(f"{path}.content must be a string or an array", param=f"{path}.content")
-            content = self.parts(block.content or [], f"{path}.content")
+            content: list[Text | Media]
+            if isinstance(block.content, str):
+                content = [Text(block.content)] if block.content else []
+            elif isinstance(block.content, dict):
+                path = f"{_path(position, number)}.content"
+                raise bad_request(f"{path} must be a string or an array", param=path)
+            else:
+                content = self.parts(block.content or [], f"{_path(position, number)}.content")
             return ToolResult(block.tool_use_id or "", content, bool(block.is_error), None, cache)
         if block.type == "tool_use":
             if not block.name:
-                raise fields.missing(f"{path}.name")
+                raise fields.missing(f"{_path(position, number)}.name")
             self.loaded_tools.add(block.name)
             return ToolCall(block.id or "", block.name, jsontext.as_text(block.input), "function", None, cache)
         native = shapes.State("redacted_thinking", data=block.data)
@@ -140,6 +144,11 @@ class _History:
         if not (source.data or source.url or source.file_id):
             raise bad_request(f"{path}.source has no data, url or file_id", param=f"{path}.source")
         return [*context, Media(kind, source.media_type, source.data, source.url, source.file_id, block.title)]
+
+
+def _path(position: int, number: int) -> str:
+    """Built only where it may be needed: on a long history that is a tenth of the decoding."""
+    return f"messages[{position}].content[{number}]"
 
 
 def _tools(declared: list[shapes.Tool], loaded: set[str], losses: Losses) -> list[Tool]:

@@ -101,16 +101,17 @@ def _conversation(history: Sequence[Turn], losses: Losses) -> tuple[list[Json], 
     prompt, rest = turns.split_prompt(history)
     system = [part for turn in prompt for part in _content(turn.blocks, losses)]
     messages: list[Json] = []
+    speaker = None
     for position, turn in enumerate(rest):
         if not (content := _content(turn.blocks, losses)):
             continue
         if turn.role in turns.SYSTEM_ROLES and not _may_stay(rest, position):
             losses.approximate("messages.system")
             system += content
-        elif messages and messages[-1]["role"] == turn.role:
+        elif turn.role == speaker:
             messages[-1]["content"] += content
         else:
-            messages.append({"role": turn.role, "content": content})
+            messages.append({"role": (speaker := turn.role), "content": content})
         if turn.role == "assistant":
             for block in turn.blocks:
                 if type(block) is Media:

@@ -65,7 +65,9 @@ def _turn(message: shapes.Message, position: int, losses: Losses) -> Turn:
     content = _content(message, position, losses)
     if message.role == "tool" or message.role == "function":
         call_id = message.tool_call_id if message.role == "tool" else message.name
-        cache = next((part.cache for part in reversed(content) if part.cache), None)
+        cache = None
+        for part in content:
+            cache = part.cache or cache
         return Turn("user", [ToolResult(call_id or "", content, False, message.name, cache)])
     if message.name:
         losses.drop("messages.name")
@@ -79,7 +81,7 @@ def _turn(message: shapes.Message, position: int, losses: Losses) -> Turn:
     for number, call in enumerate(message.tool_calls or ()):
         if call.extra_content:
             blocks.append(_native(shapes.State(call_extra=call.extra_content)))
-        blocks.append(_call(call, f"messages[{position}].tool_calls[{number}]"))
+        blocks.append(_call(call, position, number))
     if (legacy := message.function_call) and legacy.name:
         blocks.append(ToolCall(legacy.name, legacy.name, fields.arguments_text(legacy.arguments), legacy=True))
     return Turn("assistant", blocks)
@@ -123,11 +125,11 @@ def _part(part: shapes.Part, path: str, losses: Losses) -> Text | Media | None:
     return None
 
 
-def _call(call: shapes.Call, path: str) -> ToolCall:
+def _call(call: shapes.Call, position: int, number: int) -> ToolCall:
     if call.type == "custom" and call.custom and call.custom.name:
         return ToolCall(call.id or "", call.custom.name, openai_family.wrap_input(call.custom.input or ""), "custom")
     if not call.function or not call.function.name:
-        raise fields.missing(f"{path}.function.name")
+        raise fields.missing(f"messages[{position}].tool_calls[{number}].function.name")
     return ToolCall(call.id or "", call.function.name, fields.arguments_text(call.function.arguments))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from tailrace_streams.blocks import Block, Media, Reasoning, Text, ToolCall, ToolResult
+from tailrace_streams.blocks import Block, Media, Reasoning, Text, ToolCall
 from tailrace_streams.losses import Losses
 from tailrace_streams.request import Request, Thinking, Tool, ToolChoice, Turn
 from tailrace_wires import envelope, fields, media, openai_family
@@ -100,16 +100,20 @@ class _Messages:
     def __init__(self, dialect: Dialect, losses: Losses) -> None:
         self._dialect, self._losses = dialect, losses
         self._messages: list[Json] = []
+        self._needs_reasoning = dialect.reasoning_replay == "required"
 
     def of(self, history: Sequence[Turn]) -> list[Json]:
-        prompt, rest = turns.split_prompt(history)
-        if len(prompt) > 1 and self._dialect.late_system == "fold":
+        if self._dialect.late_system == "fold" and len(history) > 1 and history[1].role in turns.SYSTEM_ROLES:
             # The chat templates that refuse a late system message refuse a second one too.
+            prompt, rest = turns.split_prompt(history)
             history = [Turn("system", [block for turn in prompt for block in turn.blocks]), *rest]
-        loop = turns.current_loop(history)
+        loop = turns.current_loop(history) if self._needs_reasoning else 0
         for position, turn in enumerate(history):
             if turn.role == "assistant":
-                self._assistant(turn, in_loop=position >= loop)
+                message = self._assistant(turn)
+                if self._needs_reasoning and not message.get("reasoning_content"):
+                    self._fill_in_reasoning(message, in_loop=position >= loop)
+                self._messages.append(message)
             elif turn.role == "user":
                 self._user(turn)
             else:
@@ -120,21 +124,18 @@ class _Messages:
     def _user(self, turn: Turn) -> None:
         results, rest = turns.split_results(turn, self._losses)
         for result in results:
-            self._messages.append({"role": "tool", "tool_call_id": result.call_id, "content": self._result(result)})
+            text = turns.flagged_result_text(result, self._losses)
+            content = self._content([Text(text, result.cache)], "") if result.cache else text
+            self._messages.append({"role": "tool", "tool_call_id": result.call_id, "content": content})
         if rest:
             if self._messages and self._messages[-1]["role"] == "tool" and not self._dialect.user_after_tool:
                 self._losses.approximate("messages.order")
                 self._messages.append({"role": "assistant", "content": "Noted."})
             self._messages.append({"role": "user", "content": self._content(rest, None)})
 
-    def _result(self, result: ToolResult) -> str | list[Json]:
-        text = turns.flagged_result_text(result, self._losses)
-        return self._content([Text(text, result.cache)], "") if result.cache else text
-
-    def _assistant(self, turn: Turn, *, in_loop: bool) -> None:
+    def _assistant(self, turn: Turn) -> Json:
         message: Json = {"role": "assistant", "content": None}
         texts, calls, call_extra = [], [], None
-        required = self._dialect.reasoning_replay == "required"
         for block in turn.blocks:
             if type(block) is Text:
                 texts.append(block)
@@ -147,7 +148,7 @@ class _Messages:
                 calls.append(call | {"extra_content": call_extra} if call_extra else call)
                 call_extra = None
             elif type(block) is Reasoning and (state := envelope.restore(block, _STATE, self._losses)):
-                if required and block.state and not block.state.origin:
+                if self._needs_reasoning and block.state and not block.state.origin:
                     # The client may have it from another vendor, whose fields this one need not know.
                     state = shapes.State(reasoning_content=block.text)
                 _replay(state, message)
@@ -163,11 +164,12 @@ class _Messages:
             message["content"] = content
         if calls:
             message["tool_calls"] = calls
-        if required and not message.get("reasoning_content"):
-            message["reasoning_content"] = message.get("reasoning") or REASONING_FILLER
-            if in_loop and "reasoning" not in message:
-                self._losses.approximate("reasoning.state")
-        self._messages.append(message)
+        return message
+
+    def _fill_in_reasoning(self, message: Json, *, in_loop: bool) -> None:
+        message["reasoning_content"] = message.get("reasoning") or REASONING_FILLER
+        if in_loop and "reasoning" not in message:
+            self._losses.approximate("reasoning.state")
 
     def _content(self, blocks: Sequence[Block], separator: str | None) -> str | list[Json]:
         """A string where one will do, as every server takes that. Without a `separator`, texts are not joined."""

@@ -43,13 +43,14 @@ class _Pairing:
         self._abandoned: set[str] = set()
 
     def assistant(self, turn: Turn) -> None:
-        continues = bool(self._explicit or self._generated) and not self._results and not self.between
-        if not continues:
+        blocks: list[Block] = []
+        if self._results or self.between:
             self.flush()
-        blocks = [self._call(block) if type(block) is ToolCall else block for block in turn.blocks]
-        if continues:
-            blocks = [*self.paired.pop().blocks, *blocks]
-        self.paired.append(Turn("assistant", blocks))
+        elif self._explicit or self._generated:  # the turn before has open calls, and this one goes on from it
+            blocks += self.paired.pop().blocks
+        for block in turn.blocks:
+            blocks.append(self._call(block) if type(block) is ToolCall else block)
+        self.paired.append(turn if blocks == turn.blocks else Turn("assistant", blocks))
 
     def user(self, turn: Turn) -> None:
         rest: list[Block] = []
@@ -89,8 +90,10 @@ class _Pairing:
         arguments = "{}" if len(call.arguments) < 64 and call.arguments.strip() in ("", "null") else call.arguments
         if not jsontext.is_valid(arguments):
             raise bad_request(f"the arguments of tool call {echo(call.id or call.name)} are not valid JSON")
-        name = self._names.flat(call.name, call.namespace)
-        sent = ToolCall(self._ids.assign(call.id), name, arguments, "function", None, call.cache, call.item_id)
+        call_id, name, sent = self._ids.assign(call.id), self._names.flat(call.name, call.namespace), call
+        special = call.kind != "function" or call.namespace or call.legacy
+        if special or call_id != call.id or name != call.name or arguments is not call.arguments:
+            sent = ToolCall(call_id, name, arguments, "function", None, call.cache, call.item_id)
         if call.id:
             self._explicit[call.id] = sent
         else:

@@ -21,6 +21,9 @@ def tidy(turns: Sequence[Turn], rules: Rules, carries: Callable[[Media], bool], 
     """Remove empty text and empty turns, and put words in place of what the target cannot take."""
     tidied = []
     for turn in turns:
+        if _is_tidy(turn):
+            tidied.append(turn)
+            continue
         blocks: list[Block] = []
         for block in turn.blocks:
             if type(block) is Text:
@@ -28,7 +31,7 @@ def tidy(turns: Sequence[Turn], rules: Rules, carries: Callable[[Media], bool], 
                     blocks.append(block)
                     if block.phase and not rules.takes_phase:
                         losses.drop("phase")
-            elif type(block) is ToolResult and Media in map(type, block.content):
+            elif type(block) is ToolResult:
                 parts = [part if type(part) is not Media else _attach(part, carries, losses) for part in block.content]
                 blocks.append(evolve(block, content=parts))
             elif type(block) is Media:
@@ -38,8 +41,23 @@ def tidy(turns: Sequence[Turn], rules: Rules, carries: Callable[[Media], bool], 
             else:
                 blocks.append(block)
         if blocks and (rules.takes_blank_text or not all(map(_is_blank, blocks))):
-            tidied.append(turn if blocks == turn.blocks else Turn(turn.role, blocks))
+            tidied.append(Turn(turn.role, blocks))
     return tidied
+
+
+def _is_tidy(turn: Turn) -> bool:
+    """Whether it is fit for any target as it is, as nearly every turn of a long history is."""
+    for block in turn.blocks:
+        if type(block) is Text:
+            if block.phase or not block.text or block.text.isspace():
+                return False
+        elif type(block) is ToolResult:
+            for part in block.content:
+                if type(part) is Media:
+                    return False
+        elif type(block) is Media or type(block) is Refusal:
+            return False
+    return bool(turn.blocks)
 
 
 def _is_blank(block: Block) -> bool:

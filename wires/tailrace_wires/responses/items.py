@@ -29,14 +29,15 @@ def response_of(item: str) -> str | None:
 
 
 def message(identifier: str, parts: list[Json], phase: str | None, status: str) -> Json:
-    return fields.given(id=identifier, type="message", status=status, role="assistant", content=parts, phase=phase)
+    item = {"id": identifier, "type": "message", "status": status, "role": "assistant", "content": parts}
+    return item if phase is None else item | {"phase": phase}
 
 
 def part(block: Text | Refusal) -> Json:
     if isinstance(block, Refusal):
         return {"type": "refusal", "refusal": block.text}
     cited = [{"type": "url_citation", **openai_family.url_citation(c, 0, len(block.text))} for c in block.citations]
-    logprobs = openai_family.encode_logprobs(block.logprobs)
+    logprobs = block.logprobs and openai_family.encode_logprobs(block.logprobs)
     return {"type": "output_text", "text": block.text, "annotations": cited, "logprobs": logprobs}
 
 

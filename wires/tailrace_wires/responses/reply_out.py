@@ -12,7 +12,7 @@ from tailrace_streams.events import Annotation, BlockStart, BlockStop, Delta, Ev
 from tailrace_streams.faults import Fault
 from tailrace_streams.fold import Draft, Reply
 from tailrace_wires import openai_family
-from tailrace_wires.encoder import UNFINISHED_CALL, Encoder, OneAtATime, named_event
+from tailrace_wires.encoder import UNFINISHED_CALL, Encoder, OneAtATime, event_of
 from tailrace_wires.responses import items
 from tailrace_wires.wire import Json
 
@@ -43,12 +43,22 @@ class ResponsesEncoder(Encoder):
     def __init__(self, model: str, echo: Json) -> None:
         super().__init__(model)
         self._id = ids.mint(items.RESPONSE_PREFIX)
-        self._response: Json = {"id": self._id, "object": "response", "created_at": int(time.time()), "model": model}
-        self._response |= {"status": "in_progress", "error": None, "incomplete_details": None, "usage": None, **echo}
+        self._output: list[Json] = []
+        self._response: Json = {
+            "id": self._id,
+            "object": "response",
+            "created_at": int(time.time()),
+            "model": model,
+            "status": "in_progress",
+            "error": None,
+            "incomplete_details": None,
+            "usage": None,
+            "output": (),
+            **echo,
+        }
         self._sequence = OneAtATime()
         self._out: list[bytes] = []
         self._number = 0
-        self._output: list[Json] = []
         self._message: _Message | None = None
         self._draft = Draft(Unportable(""), stopped=True)
         self._source = -1
@@ -64,12 +74,10 @@ class ResponsesEncoder(Encoder):
                 self._step(event)
                 continue
             draft = self._draft
-            if self._delta_start is None or len(draft.logprobs) > self._logprobs_sent:
+            if self._delta_start is None or (draft.logprobs and len(draft.logprobs) > self._logprobs_sent):
                 self._unusual_delta(event.text)
             else:
-                out.append(
-                    b'%s%s,"sequence_number":%d}\n\n' % (self._delta_start, jsontext.encode(event.text), self._number)
-                )
+                out += (self._delta_start, jsontext.encode(event.text), b',"sequence_number":%d}\n\n' % self._number)
                 self._number += 1
             draft.pieces.append(event.text)
         return self._drain()
@@ -155,7 +163,7 @@ class ResponsesEncoder(Encoder):
             self._expect_deltas(*(("refusal",) if isinstance(block, Refusal) else ("output_text", b'"logprobs":[],')))
 
     def _expect_deltas(self, kind: str, members: bytes = b"") -> None:
-        opening = named_event(f"response.{kind}.delta", **self._place).removesuffix(b"}\n\n")
+        opening = event_of({"type": f"response.{kind}.delta", **self._place}).removesuffix(b"}\n\n")
         self._delta_start = b'%s,%s"delta":' % (opening, members)
 
     def _unusual_delta(self, text: str) -> None:
@@ -204,10 +212,10 @@ class ResponsesEncoder(Encoder):
             self._done(items.message(message.id, message.parts, message.phase, status))
 
     def _add(self, item: Json) -> None:
-        self._write("response.output_item.added", output_index=len(self._output), item=item)
+        self._write({"type": "response.output_item.added", "output_index": len(self._output), "item": item})
 
     def _done(self, item: Json) -> None:
-        self._write("response.output_item.done", output_index=len(self._output), item=item)
+        self._write({"type": "response.output_item.done", "output_index": len(self._output), "item": item})
         self._output.append(item)
 
     def _set_outcome(self, finish: Finish) -> None:
@@ -227,23 +235,25 @@ class ResponsesEncoder(Encoder):
             self._stop()
         self._close_message("incomplete")
         event, error = failure_fields(fault)
-        self._write("error", **event)
+        self._write({"type": "error", **event})
         self._response |= {"status": "failed", "error": error}
         self._end("failed")
 
     def _end(self, terminal: str) -> None:
         self._close_message(self._message_status())
         self._out.append(self._warnings())
-        self._snapshot(terminal, self._output)
+        self._response["output"] = self._output
+        self._snapshot(terminal)
 
-    def _snapshot(self, name: str, output: Iterable[Json] = ()) -> None:
-        self._write(f"response.{name}", response=self._response | {"output": output})
+    def _snapshot(self, name: str) -> None:
+        self._write({"type": f"response.{name}", "response": self._response})
 
     def _emit(self, name: str, /, **members: object) -> None:
-        self._write(f"response.{name}", **self._place, **members)
+        self._write({"type": f"response.{name}", **self._place, **members})
 
-    def _write(self, kind: str, /, **members: object) -> None:
-        self._out.append(named_event(kind, **members, sequence_number=self._number))
+    def _write(self, payload: Json) -> None:
+        payload["sequence_number"] = self._number
+        self._out.append(event_of(payload))
         self._number += 1
 
     def _drain(self) -> bytes:

@@ -1,5 +1,6 @@
 """A Responses client's request, into the IR. References to stored responses have been expanded by now."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import msgspec
@@ -20,6 +21,7 @@ _BODY = msgspec.json.Decoder(shapes.Body)
 _TOOLS = msgspec.json.Decoder(list[shapes.Tool])
 _CHOICE: msgspec.json.Decoder[_Choice] = msgspec.json.Decoder(_Choice)
 _TEXT = msgspec.json.Decoder(shapes.TextOptions)
+_PLAIN_TEXT = {"format": {"type": "text"}}
 _LOGPROBS = "message.output_text.logprobs"
 
 
@@ -71,23 +73,25 @@ def _refuse_or_report(body: shapes.Body, losses: Losses) -> None:
 
 def _echo(body: shapes.Body) -> Json:
     """The parameters that a response repeats."""
+    return {
+        "instructions": body.instructions,
+        "max_output_tokens": body.max_output_tokens,
+        "temperature": body.temperature,
+        "top_p": body.top_p,
+        "previous_response_id": body.previous_response_id,
+        "reasoning": body.reasoning,
+        "tools": _unparsed(body.tools, "tools") or (),
+        "tool_choice": _unparsed(body.tool_choice, "tool_choice") or "auto",
+        "text": _unparsed(body.text, "text") or _PLAIN_TEXT,
+        "parallel_tool_calls": body.parallel_tool_calls is not False,
+        "store": body.store is not False,
+        "metadata": body.metadata or {},
+        **fields.given(user=body.user, prompt_cache_key=body.prompt_cache_key, top_logprobs=body.top_logprobs),
+    }
 
-    def unparsed(name: str, default: object) -> object:
-        value = fields.checked_utf8(getattr(body, name), name)
-        return msgspec.Raw(jsontext.one_line(value)) if jsontext.is_given(value) else default
 
-    names = ("instructions", "max_output_tokens", "temperature", "top_p", "previous_response_id", "reasoning")
-    return {name: getattr(body, name) for name in names} | fields.given(
-        tools=unparsed("tools", []),
-        tool_choice=unparsed("tool_choice", "auto"),
-        text=unparsed("text", {"format": {"type": "text"}}),
-        parallel_tool_calls=body.parallel_tool_calls is not False,
-        store=body.store is not False,
-        metadata=body.metadata or {},
-        user=body.user,
-        prompt_cache_key=body.prompt_cache_key,
-        top_logprobs=body.top_logprobs,
-    )
+def _unparsed(value: msgspec.Raw, name: str) -> msgspec.Raw | None:
+    return msgspec.Raw(jsontext.one_line(fields.checked_utf8(value, name))) if jsontext.is_given(value) else None
 
 
 class _History:
@@ -105,30 +109,32 @@ class _History:
             self.turns.append(Turn("user", body.input))
             return
         for position, item in enumerate(body.input or ()):
-            path = f"input[{position}]"
-            if blocks := self._said(item, path):
+            if blocks := self._said(item, position):
                 if self._reply is None:
                     self._reply = []
                     self.turns.append(Turn("assistant", self._reply))
                 self._reply += blocks
-            elif turn := self._heard(item, path):
+            elif turn := self._heard(item, position):
                 self._reply = None
                 self.turns.append(turn)
 
-    def _said(self, item: shapes.Item, path: str) -> list[Block]:
+    def _said(self, item: shapes.Item, position: int) -> Sequence[Block]:
         """The blocks of an item that the model produced."""
         match item.type:
             case "function_call" | "custom_tool_call":
                 if not item.name:
-                    raise fields.missing(f"{path}.name")
+                    raise fields.missing(f"input[{position}].name")
                 if item.type == "custom_tool_call":
                     arguments = openai_family.wrap_input(item.input or "")
                     return [ToolCall(item.call_id or "", item.name, arguments, "custom", item.namespace)]
                 arguments = fields.arguments_text(item.arguments)
                 return [ToolCall(item.call_id or "", item.name, arguments, "function", item.namespace, None, item.id)]
             case "message" | None if item.role == "assistant":
-                parts = self._parts(item.content, f"{path}.content") or [Text()]
-                return [Text(part.text, None, item.phase) if isinstance(part, Text) else part for part in parts]
+                parts = self._parts(item.content, position, "content") or [Text()]
+                for part in parts if item.phase else ():
+                    if isinstance(part, Text):
+                        part.phase = item.phase
+                return parts
             case "reasoning":
                 native = shapes.State.of(item)
                 slot = item.encrypted_content or ("plain" if native.content else None)
@@ -140,24 +146,24 @@ class _History:
                 ]
         return []
 
-    def _heard(self, item: shapes.Item, path: str) -> Turn | None:
+    def _heard(self, item: shapes.Item, position: int) -> Turn | None:
         match item.type:
             case "function_call_output" | "custom_tool_call_output":
                 output = fields.arguments_text(item.output) if isinstance(item.output, dict) else item.output
                 return Turn(
-                    "user", [ToolResult(item.call_id or "", self._parts(output, f"{path}.output"), False, item.name)]
+                    "user", [ToolResult(item.call_id or "", self._parts(output, position, "output"), False, item.name)]
                 )
             case "message" | None if item.role:
-                return Turn(item.role, self._parts(item.content, f"{path}.content"))
+                return Turn(item.role, self._parts(item.content, position, "content"))
             case "item_reference" | None if item.id:
                 raise unknown_item(item.id)
             case "message" | None:
-                raise fields.missing(f"{path}.role")
+                raise fields.missing(f"input[{position}].role")
             case "additional_tools":
-                self.declare(item.tools or [], f"{path}.tools")
+                self.declare(item.tools or [], f"input[{position}].tools")
             case "tool_search_output":
                 known = len(self.tools)
-                self.declare(item.tools or [], f"{path}.tools", found=True)
+                self.declare(item.tools or [], f"input[{position}].tools", found=True)
                 if item.execution == "client":
                     names = ", ".join(tool.name for tool in self.tools[known:])
                     said = f"These tools are now available: {names}" if names else "No tools were found."
@@ -166,22 +172,28 @@ class _History:
                 sender = Text(
                     f"Message from the agent {item.author}:" if item.author else "Message from another agent:"
                 )
-                return Turn("user", [sender, *self._parts(item.content, f"{path}.content")])
+                return Turn("user", [sender, *self._parts(item.content, position, "content")])
             case "compaction_trigger":
-                raise bad_request(f"{path}: compaction is OpenAI's own; give the provider another name in the client")
+                raise bad_request(
+                    f"input[{position}]: compaction is OpenAI's own; give the provider another name in the client"
+                )
             case _:
                 self._losses.drop(f"input.{item.type}")
         return None
 
-    def _parts(self, content: str | list[shapes.Part] | None, path: str) -> list[Text | Media]:
+    def _parts(self, content: str | list[shapes.Part] | None, position: int, member: str) -> list[Text | Media]:
         if isinstance(content, str):
             return [Text(content)]
-        return [block for n, part in enumerate(content or ()) if (block := self._part(part, path, n))]
+        blocks: list[Text | Media] = []
+        for number, part in enumerate(content or ()):
+            if part.type in ("input_text", "output_text", "text") and part.text is not None:
+                blocks.append(Text(part.text))
+            elif block := self._part(part, f"input[{position}].{member}[{number}]"):
+                blocks.append(block)
+        return blocks
 
-    def _part(self, part: shapes.Part, path: str, number: int) -> Text | Media | None:
+    def _part(self, part: shapes.Part, path: str) -> Text | Media | None:
         match part.type:
-            case "input_text" | "output_text" | "text" if part.text is not None:
-                return Text(part.text)
             case "refusal" | "encrypted_content":
                 # Through tailrace nothing was ever encrypted: the part holds what the sending model wrote.
                 return Text(part.refusal or part.encrypted_content or "")
@@ -199,7 +211,7 @@ class _History:
                 return file if file.data or file.file_id or file.url else None
             case "input_text" | "output_text" | "input_image" | "":
                 needed = {"input_image": "image_url", "": "type"}.get(part.type, "text")
-                raise fields.missing(f"{path}[{number}].{needed}")
+                raise fields.missing(f"{path}.{needed}")
         self._losses.drop(f"input.content.{part.type}")
         return None
 
