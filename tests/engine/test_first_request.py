@@ -1,8 +1,14 @@
 """What a newcomer does first: no key, no config, any SDK."""
 
+import re
+from pathlib import Path
+
+import httpx
 import pytest
 
 from tests.daemon import Daemon
+from tests.engine.gateway import PATHS
+from tests.legal import check_stream
 from tests.sdk import DRIVERS
 
 
@@ -17,3 +23,14 @@ def daemon(tmp_path_factory):
 def test_the_demo_model_answers_on_every_wire(daemon, client, streamed):
     answer = DRIVERS[client](daemon.url, "demo/echo").user("Hello there").ask(streamed)
     assert answer.text == "[simulated] You said: Hello there"
+
+
+def test_the_readmes_requests_get_a_stream(daemon):
+    readme = (Path(__file__).parents[2] / "README.md").read_text()
+    requests = re.findall(r"curl -N http://127.0.0.1:8080(\S+) \\\n  -d '(.*)'", readme)
+    assert [path for path, _ in requests] == list(PATHS.values())
+    for wire, (path, body) in zip(PATHS, requests, strict=True):
+        as_curl_does = {"content-type": "application/x-www-form-urlencoded"}
+        reply = httpx.post(daemon.url + path, content=body, headers=as_curl_does)
+        check_stream(wire, reply.content)
+        assert " Hello" in reply.text
