@@ -94,8 +94,7 @@ def _check_exposure(runtime: Runtime, scope: Message) -> None:
     host, port = scope.get("server") or ("", None)
     if port is not None and not is_loopback(host):
         runtime.expose()
-        config = runtime.setup.config
-        if not (config.client_keys or config.options.allow_unauthenticated):
+        if not runtime.setup.config.may_be_public:
             raise bad_request("beyond loopback, tailrace needs client keys or allow_unauthenticated", status=403)
 
 

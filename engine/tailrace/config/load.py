@@ -32,6 +32,11 @@ class Config:
     allowed_base_urls: tuple[BaseUrl, ...]
     environ: Mapping[str, str] = field(repr=False)
 
+    @property
+    def may_be_public(self) -> bool:
+        """Whether it may serve beyond loopback."""
+        return bool(self.client_keys) or self.options.allow_unauthenticated
+
     def secret(self, variable: str | None) -> str | None:
         return self.environ.get(variable or "", "").strip() or None
 

@@ -79,7 +79,7 @@ def _is_public(listener: socket.socket) -> bool:
 
 
 def _check_exposure(listener: socket.socket, config: Config) -> None:
-    if _is_public(listener) and not (config.client_keys or config.options.allow_unauthenticated):
+    if _is_public(listener) and not config.may_be_public:
         raise ConfigError(
             f"clients: anyone who can reach {listener.getsockname()[0]} could spend your keys; "
             "add a [clients.NAME] table with a key, or set allow_unauthenticated = true"
