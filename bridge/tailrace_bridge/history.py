@@ -63,7 +63,7 @@ def messages(turns: Iterable[Turn], losses: Losses) -> Iterator[Message]:
         call_names.update((call.id, call.name) for call in calls)
         for block in turn.blocks:
             if isinstance(block, ToolResult):
-                yield _result(block, block.name or call_names.get(block.call_id, ""), losses)
+                yield _result(block, call_names.get(block.call_id) or block.name or "", losses)
 
         text = _text(turn.blocks, losses)
         if turn.role == "assistant":

@@ -21,7 +21,7 @@ _ESCAPE = re.compile(rb"(\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w)|\\u[dD][89
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"', re.DOTALL)
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
-_PEELED_LEVELS = 6
+_STRIDE = MAX_DEPTH
 _TOO_DEEP = f"the request body is nested more than {MAX_DEPTH} levels deep"
 
 
@@ -61,7 +61,7 @@ def decode_request(decoder: msgspec.json.Decoder[T], text: bytes | msgspec.Raw, 
 def check_depth(body: bytes) -> None:
     # Counting brackets is cheap; setting aside the ones inside strings is not, and is seldom needed. Stray closing
     # brackets in strings can hide some depth from the first count, and then the parser's own limit holds.
-    if len(body) > MAX_DEPTH and _peak(body) > MAX_DEPTH and _depth(_STRING.sub(b"", body)) > MAX_DEPTH:
+    if len(body) > MAX_DEPTH and _may_be_deep(body) and _depth(_STRING.sub(b"", body)) > MAX_DEPTH:
         raise bad_request(_TOO_DEEP)
 
 
@@ -69,12 +69,15 @@ def _depth(text: bytes) -> int:
     return max(accumulate(memoryview(text.translate(_STEPS, _NOT_BRACKETS)).cast("b")), default=0)
 
 
-def _peak(text: bytes) -> int:
-    """At least the depth. Most brackets lie in the innermost levels, which can be peeled off without a walk."""
-    steps = text.translate(_STEPS, _NOT_BRACKETS)
-    for _ in range(_PEELED_LEVELS):
-        steps = steps.replace(b"\x01\xff", b"")
-    return _PEELED_LEVELS + max(accumulate(memoryview(steps).cast("b"), initial=0))
+def _may_be_deep(text: bytes) -> bool:
+    """Takes the brackets a stride at a time, as if in each the opening ones came first."""
+    steps, depth = text.translate(_STEPS, _NOT_BRACKETS), 0
+    for start in range(0, len(steps), _STRIDE):
+        opening = steps.count(1, start, start + _STRIDE)
+        if depth + opening > MAX_DEPTH:
+            return True
+        depth += 2 * opening - _STRIDE
+    return False
 
 
 def members(text: bytes | msgspec.Raw) -> dict[str, msgspec.Raw]:

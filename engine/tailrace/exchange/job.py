@@ -153,6 +153,9 @@ class Job:
             self._decoded = decoded
         return decoded
 
+    def forget_decoded(self) -> None:
+        self._decoded = None
+
     def _decode(self, body: bytes) -> tuple[Request, Losses]:
         assert self.front is not None
         jsontext.check_depth(body)

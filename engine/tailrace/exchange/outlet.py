@@ -32,6 +32,7 @@ class Outlet:
         """Exists once the client's stream is being passed through."""
         self._committed = self._streaming = self._done = False
         self._flowing = True
+        self._previews = job.options.capture_body_preview
         self._quiet = Alarm(self._nudge)
         self._patience = math.inf
         """How long the client may be left without a byte."""
@@ -161,7 +162,7 @@ class Outlet:
         if not (data or last):
             return
         record = self._job.record
-        if self._job.options.capture_body_preview and record.response_bytes < recording.PREVIEW_BYTES:
+        if self._previews and record.response_bytes < recording.PREVIEW_BYTES:
             preview = data[: recording.PREVIEW_BYTES - record.response_bytes].decode(errors="replace")
             record.response_preview = (record.response_preview or "") + preview
         record.response_bytes += len(data)

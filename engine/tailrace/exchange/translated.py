@@ -142,6 +142,8 @@ class WireLeg(EventLeg):
         return {name: value for name, value in self.job.members.items() if name not in known}
 
     async def _run(self) -> None:
+        if not memory.may_have_state(self.job, self.target):  # then only a retry would need it, and it is large
+            self.job.forget_decoded()
         response = await self._send(self._outbound)
         try:
             if response.status >= 300 or response.status in (101, 204):

@@ -1,5 +1,6 @@
 """The RPC's framing: a 4-byte big-endian length, then MessagePack. No I/O."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -46,6 +47,7 @@ class _Received(Frame):
 
 _ENCODER = msgspec.msgpack.Encoder()
 _FRAME = msgspec.msgpack.Decoder(_Received)
+_decoder_of = functools.cache(msgspec.msgpack.Decoder)
 _KINDS: dict[str, type] = {
     name: kind
     for name, kind in (*vars(messages).items(), ("Hello", Hello), ("Cancel", Cancel))
@@ -95,6 +97,6 @@ def message_of(frame: Frame) -> messages.Note | messages.Call[Any]:
 
 def body_of(frame: Frame, shape: Any) -> Any:
     try:
-        return msgspec.msgpack.decode(frame.body, type=shape)
+        return _decoder_of(shape).decode(frame.body)
     except (ValueError, RecursionError) as error:
         raise ProtocolError(f"a malformed {frame.kind or 'reply'} message: {error}") from None

@@ -107,6 +107,7 @@ class _Connection:
         self._link = link
         self._parser = RequestParser(peer)
         self._scope = trio.CancelScope()
+        self._reading = True
         self._responding = self._used = False
         self._next: tuple[Arrival, Hold | None] | None = None
         self._responder_bell = Doorbell()
@@ -121,12 +122,19 @@ class _Connection:
                 nursery.start_soon(self._answer_requests)
                 with suppress(OSError, ClientGone):
                     await self._read_requests()
-                self._scope.cancel()
+                self._stop_answering()
         finally:
             self._timeout.close()
             self._parser.arrivals.clear()
             if self._next and (hold := self._next[1]):
                 hold.release()
+
+    def _stop_answering(self) -> None:
+        """An idle responder is only told: unwinding a cancellation costs a third as much as a request."""
+        if self._responding:
+            self._scope.cancel()
+        self._reading = False
+        self._responder_bell.ring()
 
     def close_if_idle(self) -> None:
         if self._used and not (self._responding or self._parser.arrivals or self._parser.in_head):
@@ -212,10 +220,10 @@ class _Connection:
         )
 
     async def _answer_requests(self) -> None:
-        while True:
+        while self._reading:
             if self._next is None:
                 await self._responder_bell.wait()
-            assert self._next is not None
+                continue
             (arrival, hold), self._next = self._next, None
             responder = self._responder(arrival, keep_alive=arrival.keep_alive)
             try:

@@ -132,8 +132,6 @@ def test_a_quiet_stream_is_committed_and_kept_alive_and_stays_legal(client, wire
     position = {"before the headers": None, "after the opening": 1, "in the text": INTO_THE_TEXT[wire]}[stall]
     # No event may come before a Responses upstream's first.
     sign = b": keep-alive" if (client, wire, position) == ("responses", "responses", None) else KEEP_ALIVES[client]
-    if (client, wire, stall) == ("anthropic", "chat", "in the text"):  # an open block of ours gets empty deltas
-        sign = b'"text_delta","text":""'
     if (client, wire, stall) == ("anthropic", "chat", "in the text"):
         sign = b'"text_delta","text":""'  # Claude Code counts these for longer than it counts pings
     with FakeProvider(wire) as fake, Gateway(HASTY + provider("up", fake)) as gateway:

@@ -87,10 +87,10 @@ def _contents(history: Sequence[Turn], dialect: Dialect, losses: Losses) -> list
         losses.approximate("messages.leading_assistant")
         contents.append({"role": "user", "parts": [{"text": "Begin."}]})
     loop = turns.current_loop(history)
-    order: dict[str, int] = {}
+    calls: dict[str, tuple[int, str]] = {}
     for position, turn in enumerate(history):
         if turn.role == "assistant":
-            order = {block.id: n for n, block in enumerate(turn.blocks) if type(block) is ToolCall}
+            calls = {block.id: (n, block.name) for n, block in enumerate(turn.blocks) if type(block) is ToolCall}
             parts = _model_parts(turn.blocks, losses)
             first_call = next((part for part in parts if "functionCall" in part), None)
             if first_call and "thoughtSignature" not in first_call and dialect.reasoning_replay in (None, "required"):
@@ -106,10 +106,10 @@ def _contents(history: Sequence[Turn], dialect: Dialect, losses: Losses) -> list
         # Without ids, results are matched to calls by their order.
         answers = [
             {
-                "functionResponse": _named(result.call_id, result.name)
+                "functionResponse": _named(result.call_id, calls[result.call_id][1])
                 | {"response": {"error" if result.is_error else "output": turns.result_text(result)}}
             }
-            for result in sorted(results, key=lambda result: order[result.call_id])
+            for result in sorted(results, key=lambda result: calls[result.call_id])
         ]
         others = [_part(block) for block in rest if isinstance(block, Text | Media)]
         contents += [{"role": "user", "parts": parts} for parts in (answers, others) if parts]

@@ -34,7 +34,7 @@ class Names:
         self._flat: dict[tuple[str | None, str], str] = {}
         self.declared: dict[str, ToolName] = {}
         # A tool whose own name will do has first claim on it.
-        for tool in sorted(tools, key=_is_namespaced):
+        for tool in tools and sorted(tools, key=_is_namespaced):
             self.declared.setdefault(
                 self.flat(tool.name, tool.namespace), ToolName(tool.name, tool.namespace, tool.kind)
             )

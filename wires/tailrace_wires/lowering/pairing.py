@@ -6,6 +6,8 @@ each of them, which is what every provider demands. Calls carry the names and id
 
 from collections.abc import Sequence
 
+from attrs import evolve
+
 from tailrace_streams import jsontext
 from tailrace_streams.blocks import Block, Text, ToolCall, ToolResult
 from tailrace_streams.faults import bad_request, echo
@@ -60,7 +62,7 @@ class _Pairing:
             elif call := self._explicit.pop(block.call_id, None) or self._guess(block):
                 if rest or self.between:
                     self._losses.approximate("messages.tool_result")
-                self._results.append(ToolResult(call.id, block.content, block.is_error, call.name, block.cache))
+                self._results.append(block if block.call_id == call.id else evolve(block, call_id=call.id))
             else:
                 self._losses.approximate("messages.orphan_tool_result")
                 rest.append(Text(f"Result of the tool call {block.call_id or block.name or ''}:"))
@@ -72,7 +74,7 @@ class _Pairing:
         if self._explicit or self._generated:
             self._losses.approximate("messages.unanswered_tool_call")
             for call in (*self._explicit.values(), *(call for _, call in self._generated)):
-                self._results.append(ToolResult(call.id, NO_RESULT, True, call.name))
+                self._results.append(ToolResult(call.id, NO_RESULT, True))
             self._abandoned.update(self._explicit)
             self._explicit, self._generated = {}, []
         if self._results:
