@@ -2,12 +2,14 @@
 
 import re
 from codecs import BOM_UTF8
+from collections.abc import Iterator
 
 from tailrace_streams import jsontext
 from tailrace_streams.faults import too_large
 
 MAX_EVENT_BYTES = 2 << 20
 _CR = ord("\r")
+_BLANK_LINE = re.compile(rb"\n\r\n|\n\n|\r\r|\n\r")
 _USUAL = re.compile(rb"(?:event: (.*)\n|)data: (.*)\n\n|(?s:.+)")
 """Nearly every server writes an event as one data line, perhaps behind a name. Anything else ends in an empty match."""
 
@@ -41,6 +43,15 @@ class Framer:
         rest = bytes(self._pending)
         self._pending.clear()
         return rest
+
+
+def spans(whole: bytes) -> Iterator[tuple[int, int]]:
+    """Where each event in a run of whole events starts and ends."""
+    start = 0
+    for blank in _BLANK_LINE.finditer(whole):
+        yield start, (start := blank.end())
+    if start < len(whole):
+        yield start, len(whole)
 
 
 def _largest(whole: bytes) -> int:

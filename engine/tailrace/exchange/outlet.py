@@ -30,6 +30,8 @@ class Outlet:
         self._sink = sink
         self._relay: Relay | None = None
         """Exists once the client's stream is being passed through."""
+        self._relayed_headers: Headers | None = None
+        """Those of the response that is known to be a stream."""
         self._committed = self._streaming = self._done = False
         self._flowing = True
         self._previews = job.options.capture_body_preview
@@ -94,6 +96,9 @@ class Outlet:
 
     def _put_verbatim(self, batch: Verbatim) -> None:
         job = self._job
+        if self._relay and job.upstream_headers is self._relayed_headers and not batch.fault and batch.data:
+            self._write(self._relay.forward(batch.data), batch.last)
+            return
         is_stream = job.upstream_status < 300 and is_event_stream(job.upstream_headers)
         if self._committed and self._streaming and not is_stream:
             self._fail(batch.fault or bad_reply("the upstream did not stream its reply").fault)
@@ -106,6 +111,7 @@ class Outlet:
         data = batch.data
         if self._streaming and job.front:
             self._relay = relay = self._relay or job.front.relay()
+            self._relayed_headers = job.upstream_headers
             data = relay.forward(data) if data else data
             if batch.fault:
                 data += relay.fail(batch.fault, reported=batch.reported)

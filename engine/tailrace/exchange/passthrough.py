@@ -23,7 +23,6 @@ from tailrace_wires.registry import WIRES
 
 _log = logging.getLogger("tailrace")
 _ENVELOPE = f'"{envelope.PREFIX}'.encode()
-_FRAME = re.compile(rb"(?s).+?(?:\n\r\n|\n\n|\r\r|\n\r|\Z)")
 _REASONING_DETAILS = re.compile(rb'"reasoning_details": ?\[\s*\{')
 _OBJECT = msgspec.json.Decoder(dict[str, object])
 _ANY = msgspec.json.Decoder()
@@ -195,12 +194,12 @@ class PassthroughLeg(Leg):
         """
         job, progress = self.job, self.progress
         ready: list[bytes] = []
-        for found in _FRAME.finditer(frames):
-            frame, deltas = found[0], progress.deltas
+        for start, end in sse.spans(frames):
+            frame, deltas = frames[start:end], progress.deltas
             progress.watch(decoder.decode(frame))
             if decoder.ended:
                 if not isinstance(progress.end, Failure):
-                    job.withheld.append(self._edits.events(frames[found.start() :]))
+                    job.withheld.append(self._edits.events(frames[start:]))
                 elif decoder.reported:
                     job.withheld.append(self._edits.events(frame))
                 break
@@ -215,7 +214,7 @@ class PassthroughLeg(Leg):
                 ready += job.withheld
                 job.withheld, self._withheld_bytes = [], 0
             if flowing:
-                return b"".join(ready), frames[found.end() :]
+                return b"".join(ready), frames[end:]
         job.reply_bytes.force(self._withheld_bytes)
         return b"".join(ready), b""
 
@@ -231,10 +230,10 @@ class PassthroughLeg(Leg):
         The decoder took these events in one go, so a fresh one finds which of them it failed at.
         """
         finder = self._observer()
-        for found in _FRAME.finditer(frames):
-            finder.decode(found[0])
+        for start, end in sse.spans(frames):
+            finder.decode(frames[start:end])
             if finder.ended and finder.reported == decoder.reported:
-                return frames[: found.end() if decoder.reported else found.start()]
+                return frames[: end if decoder.reported else start]
         return frames if decoder.reported else b""
 
     async def _conclude(self, decoder: Decoder) -> None:

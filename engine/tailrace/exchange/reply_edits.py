@@ -1,5 +1,7 @@
 """The only changes to a reply that is passed through: the model's name, and the seam between two attempts."""
 
+import functools
+
 from tailrace.exchange.job import Job
 from tailrace.records import Attempt
 from tailrace_streams import jsontext
@@ -20,7 +22,7 @@ class ReplyEdits:
             # It is all one reply to the client. SDKs join a repeated role into "assistantassistant".
             frames = _swapped(frames, "id", self._attempt.provider_response_id, self._resumed.provider_response_id)
             frames = _swapped(frames, "role", "assistant", None)
-        return self.opening(frames, -1) if self._model else frames
+        return self.opening(frames, -1) if self._model and b'"model"' in frames else frames
 
     def opening(self, text: bytes, count: int = 1) -> bytes:
         """For the start of a document that is too large to parse."""
@@ -37,7 +39,12 @@ class ReplyEdits:
 
 def _swapped(text: bytes, key: str, old: str | None, new: str | None, count: int = -1) -> bytes:
     """Quotes inside a JSON string are escaped, so what a model wrote cannot match."""
-    theirs, ours = jsontext.encode(old), jsontext.encode(new)
-    for member in (b'"%s":' % key.encode(), b'"%s": ' % key.encode()):
-        text = text.replace(member + theirs, member + ours, count)
+    for theirs, ours in _spellings(key, old, new):
+        text = text.replace(theirs, ours, count)
     return text
+
+
+@functools.lru_cache(256)
+def _spellings(key: str, old: str | None, new: str | None) -> list[tuple[bytes, bytes]]:
+    members = b'"%s":' % key.encode(), b'"%s": ' % key.encode()
+    return [(member + jsontext.encode(old), member + jsontext.encode(new)) for member in members]
