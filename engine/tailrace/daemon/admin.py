@@ -3,14 +3,14 @@
 import trio
 
 from tailrace import refusals
+from tailrace.daemon.audience import Audience
 from tailrace.runtime import Runtime
 from tailrace.services.messages import Load, Scrape
-from tailrace_streams.faults import Fault, TailraceError, busy
+from tailrace_streams.faults import Fault, TailraceError
 from tailrace_streams.http.link import Link
 from tailrace_streams.http.messages import Inbound, Sink, reply
 
 PAGE_PATH, FEED_PATH, METRICS_PATH = "/", "/live", "/metrics"
-MAX_VIEWERS = 32
 
 _LOAD_INTERVAL = 0.5
 _EXPOSITION = [("content-type", "text/plain; version=0.0.4; charset=utf-8"), ("cache-control", "no-store")]
@@ -34,7 +34,7 @@ class Admin:
     def __init__(self, runtime: Runtime, stopping: trio.Event) -> None:
         self._runtime = runtime
         self._stopping = stopping
-        self._viewers = 0
+        self._audience = Audience()
 
     async def respond(self, request: Inbound, sink: Sink) -> None:
         try:
@@ -55,13 +55,8 @@ class Admin:
     async def serve_feed(self, request: Inbound, link: Link, early: bytes) -> None:
         from tailrace.daemon import live_socket  # most workers never need it
 
-        if self._viewers >= MAX_VIEWERS:
-            raise busy(f"this worker already feeds {MAX_VIEWERS} live pages")
-        self._viewers += 1
-        try:
-            await live_socket.serve(self._runtime, request, link, early, self._stopping)
-        finally:
-            self._viewers -= 1
+        with self._audience.visit() as seat:
+            await live_socket.serve(self._runtime, request, link, early, self._stopping, seat)
 
     async def report_load(self) -> None:
         """The hub hears of a request only when it has ended."""

@@ -3,6 +3,7 @@
 A browser cannot put a header on a WebSocket, and a URL ends up in logs. So the viewer's first message has its key.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 
 import msgspec
@@ -33,7 +34,9 @@ class _Greeting(Shape):
 _GREETING = msgspec.json.Decoder(_Greeting)
 
 
-async def serve(runtime: Runtime, request: Inbound, link: Link, early: bytes, stopping: trio.Event) -> None:
+async def serve(
+    runtime: Runtime, request: Inbound, link: Link, early: bytes, stopping: trio.Event, seat: Callable[[], None]
+) -> None:
     patience = runtime.setup.options.sse_write_progress_timeout
     async with (
         websocket.accept(request, link, early, max_message_bytes=MAX_GREETING_BYTES, write_timeout=patience) as socket,
@@ -48,6 +51,8 @@ async def serve(runtime: Runtime, request: Inbound, link: Link, early: bytes, st
         nursery.start_soon(leave_when_stopping)
         try:
             keyed = await _greeted(request, socket)
+            runtime.setup.guards.admit_admin(keyed)
+            seat()
             nursery.start_soon(_expect_silence, socket, nursery.cancel_scope)
             await _send_updates(runtime, keyed, socket)
         except TailraceError as error:
@@ -78,7 +83,7 @@ async def _expect_silence(socket: websocket.WebSocket, feed: trio.CancelScope) -
 async def _send_updates(runtime: Runtime, request: Inbound, socket: websocket.WebSocket) -> None:
     after = None
     while True:
-        runtime.setup.guards.admit_admin(request)  # each time, since a reload may take the right away
         after, update = await runtime.services.call(Watch(after))
         await socket.send(update)
         await trio.sleep(INTERVAL)
+        runtime.setup.guards.admit_admin(request)  # a reload may take the right away

@@ -8,7 +8,7 @@ import httpx
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
-from tailrace.daemon.admin import MAX_VIEWERS
+from tailrace.daemon.audience import MAX_STRANGERS, MAX_VIEWERS
 from tailrace.monitor.counts import Counts
 from tailrace.monitor.feed import MAX_NEWS, MAX_RECENT, Feed
 from tailrace.records import Record
@@ -26,6 +26,15 @@ def handshake_status(daemon, **options):
             return 101
     except InvalidStatus as refusal:
         return refusal.response.status_code
+
+
+def first_answer(daemon, offered=""):
+    with watching(daemon, offered) as viewer:
+        try:
+            viewer.update()
+            return "update"
+        except ConnectionClosed as closed:
+            return closed.rcvd.code
 
 
 def test_a_viewer_gets_each_earlier_and_later_request_once_with_no_content(tmp_path, fake):
@@ -92,12 +101,26 @@ def test_a_viewer_that_says_nothing_or_the_wrong_thing_is_closed(tmp_path):
 def test_viewers_are_limited_and_do_not_delay_a_shutdown(tmp_path):
     with Daemon(tmp_path, 'shutdown_grace = "1h"\n') as daemon, ExitStack() as stack:
         viewers = [stack.enter_context(watching(daemon, max_queue=None)) for _ in range(MAX_VIEWERS)]
-        assert handshake_status(daemon) == 503
+        for viewer in viewers:
+            viewer.update()
+        assert first_answer(daemon) == 4503
         viewers.pop().socket.close()
-        eventually(lambda: handshake_status(daemon) == 101)
+        eventually(lambda: first_answer(daemon) == "update")
         daemon.process.terminate()
         assert {viewer.close_code() for viewer in viewers} == {1001}
         assert daemon.process.wait(60) == 0
+
+
+def test_sockets_that_give_no_key_make_way_for_an_admin_and_displace_no_viewer(tmp_path):
+    with Daemon(tmp_path, KEYS) as daemon, ExitStack() as stack:
+        early = stack.enter_context(watching(daemon, "key-of-ops", max_queue=None))
+        early.update()
+        strangers = [stack.enter_context(watching(daemon, greet=False)) for _ in range(MAX_STRANGERS + 1)]
+        assert first_answer(daemon, "key-of-ops") == "update"
+        with pytest.raises(ConnectionClosed):
+            strangers[0].update()
+        ask(daemon, "demo/echo", key("app"))
+        assert early.requests(1)[0]["client_key"] == "app"
 
 
 def test_a_viewer_that_stops_reading_is_dropped_and_holds_up_nobody(tmp_path, fake):
