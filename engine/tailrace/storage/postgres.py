@@ -10,6 +10,8 @@ from tailrace.storage.database import LOCK_TIMEOUT, TIMEOUT, Database, UnusableE
 _EXCLUSIVE = -int.from_bytes(b"tailrace")
 """The key of the advisory lock that exclusive transactions take. Nodes' keys are positive."""
 _DEFAULTS = {"connect_timeout": LOCK_TIMEOUT, "tcp_user_timeout": TIMEOUT * 1000, "application_name": "tailrace"}
+_FIXED = {"client_encoding": "UTF8"}
+"""Or else psycopg returns the text of an SQL_ASCII database as bytes, which equal no key's name."""
 _SESSION = {
     "lock_timeout": f"{LOCK_TIMEOUT}s",
     # What is read after taking the lock must include what its last holder wrote.
@@ -27,7 +29,7 @@ class Postgres(Database):
 
     def __init__(self, url: str) -> None:
         try:
-            self._parameters: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url)
+            self._parameters: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url) | _FIXED
         except psycopg.Error:  # its message may quote the password
             raise UnusableError("database_url: it is not a valid PostgreSQL URL") from None
         super().__init__("PostgreSQL", (psycopg.Error,))
@@ -42,6 +44,9 @@ class Postgres(Database):
         return psycopg.connect(autocommit=True, **self._parameters)
 
     def _prepare(self) -> None:
+        # Any other would refuse some names, and one such name would fail every batch after it.
+        if (encoding := self.run("SHOW server_encoding")[0][0]) not in ("UTF8", "SQL_ASCII"):
+            raise UnusableError(f"{self.name}: the database's encoding is {encoding}; create it with ENCODING 'UTF8'")
         self.run_many("SELECT set_config(?, ?, false)", list(_SESSION.items()))
         # Shared, since the server may not yet have noticed that our last connection has gone.
         self.run("SELECT pg_advisory_lock_shared(?)", self.node)

@@ -20,12 +20,17 @@ def sqlite(tmp_path):
 
 
 @pytest.fixture
-def postgres(tmp_path):
+def encoding():
+    return "UTF8"
+
+
+@pytest.fixture
+def postgres(tmp_path, encoding):
     if not (url := os.environ.get("TEST_DATABASE_URL")):
         pytest.skip("TEST_DATABASE_URL is not set")
     name = f"tailrace_test_{uuid.uuid4().hex}"
     with psycopg.connect(url, autocommit=True) as admin:
-        admin.execute(f"CREATE DATABASE {name}")
+        admin.execute(f"CREATE DATABASE {name} TEMPLATE template0 LOCALE 'C' ENCODING '{encoding}'")
         books = Books(tmp_path, urlsplit(url)._replace(path=f"/{name}").geturl())
         books.admin, books.name = admin, name
         yield books

@@ -14,7 +14,7 @@ from tailrace.spend import journal, reservations
 from tailrace.spend.cashier import Cashier
 from tailrace.spend.ledger import Line, line_of
 from tailrace.spend.reservations import Settlement, Wanted
-from tailrace.storage.database import StorageError
+from tailrace.storage.database import StorageError, UnusableError
 from tailrace_streams.events import Usage
 from tailrace_streams.faults import TailraceError
 from tests.daemon import eventually
@@ -168,3 +168,16 @@ async def test_a_batch_of_records_whose_answer_is_lost_is_posted_once(books, nod
             lose_next_answer(database)
         await writer.finish()
     assert (books.ledger, len(books.records())) == (2, 2)
+
+
+@pytest.mark.parametrize("encoding", ["SQL_ASCII"])
+def test_a_postgres_database_with_no_encoding_enforces_budgets(postgres):
+    """That is what `initdb` makes in the C locale."""
+    with closing(postgres.database()) as database:
+        assert [list(do(database, reservations.reserve, [want(n, "2030-01-01")])) for n in (1, 2)] == [[], [2]]
+
+
+@pytest.mark.parametrize("encoding", ["LATIN1"])
+def test_a_postgres_database_that_cannot_hold_every_name_is_refused(postgres):
+    with closing(postgres.database()) as database, pytest.raises(UnusableError, match="LATIN1"):
+        do(database, reservations.recover)
