@@ -8,6 +8,7 @@ import httpx
 import msgspec
 import trio
 from attrs import field, frozen
+from h2.exceptions import H2Error
 
 from tailrace_bridge.dial import default_tls
 from tailrace_streams import jsontext
@@ -97,7 +98,9 @@ async def call(
                 return Reply(response.status_code, await _read(response))
     except trio.TooSlowError:
         raise CallFailed(f"no reply came within {timeout:g} s") from None
-    except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError) as error:
+    except ImportError:
+        raise CallFailed("the environment names a SOCKS proxy, which needs the socksio package") from None
+    except (httpx.HTTPError, httpx.InvalidURL, H2Error, OSError, ValueError) as error:
         raise CallFailed(f"the request failed ({type(error).__name__})") from None
 
 

@@ -5,8 +5,6 @@ import os
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-import trio
-
 from tailrace.config.schema import Options
 from tailrace.routing.guards import is_loopback
 from tailrace_streams.http.messages import Origin
@@ -16,7 +14,7 @@ from tailrace_streams.http.transport import Transport, TransportLimits
 if TYPE_CHECKING:
     import httpx
 
-    from tailrace_streams.http.httpx_transport import HttpxTransport
+    from tailrace_streams.http.httpx_pool import HttpxPool
 
 
 def transport_limits(options: Options) -> TransportLimits:
@@ -35,33 +33,38 @@ class Transports:
         """An embedder's `client` carries everything, and is not closed."""
         self.pool = Pool(transport_limits(options))
         self._client = client
-        self._general: dict[tuple[bool, bool], HttpxTransport] = {}
+        self._general: dict[tuple[bool, str | None], HttpxPool] = {}
         self._has_proxies = any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in os.environ)
 
     def choose(self, origin: Origin, *, http2: bool) -> Transport:
-        proxied = self._has_proxies and _is_proxied(origin)
-        if not (self._client or http2 or proxied):
-            return self.pool
-        if (http2, proxied) not in self._general:
-            from tailrace_streams.http.httpx_transport import HttpxTransport, open_client
+        if self._client:
+            from tailrace_streams.http.httpx_transport import HttpxTransport
 
-            client = self._client or open_client(self.pool.limits, http2=http2, proxied=proxied)
-            self._general[http2, proxied] = HttpxTransport(client, self.pool.limits)
-        return self._general[http2, proxied]
+            return HttpxTransport(self._client, self.pool.limits)
+        proxy = _proxy_for(origin) if self._has_proxies else None
+        if not (http2 or proxy):
+            return self.pool
+        if (general := self._general.get((http2, proxy))) is None:
+            from tailrace_streams.http.httpx_pool import HttpxPool
+
+            general = self._general[http2, proxy] = HttpxPool(self.pool.limits, http2=http2, proxy=proxy)
+        general.limits = self.pool.limits  # a reload may have changed them
+        return general
 
     async def aclose(self) -> None:
         self.pool.reap(everything=True)
-        with trio.move_on_after(5, shield=True):
-            for transport in () if self._client else self._general.values():
-                await transport.client.aclose()
+        for general in list(self._general.values()):
+            await general.aclose()
 
 
 @functools.lru_cache(1024)
-def _is_proxied(origin: Origin) -> bool:
+def _proxy_for(origin: Origin) -> str | None:
     from urllib.request import getproxies_environment, proxy_bypass
 
     proxies = getproxies_environment()
     if not (proxy := proxies.get(origin.scheme) or proxies.get("all")) or proxy_bypass(origin.authority):
-        return False
+        return None
     # A proxy on another machine cannot reach a server on this one, and has no business seeing its traffic.
-    return not is_loopback(origin.host) or is_loopback(urlsplit(f"//{proxy.rpartition('://')[2]}").hostname or "")
+    if is_loopback(origin.host) and not is_loopback(urlsplit(f"//{proxy.rpartition('://')[2]}").hostname or ""):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"

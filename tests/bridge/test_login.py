@@ -71,6 +71,12 @@ async def test_grok_failures_quote_no_body(accounts, environment, pauses, path, 
     assert "secret" not in str(raised.value)
 
 
+async def test_a_socks_proxy_that_cannot_be_used_is_named(environment, monkeypatch):
+    monkeypatch.setenv("ALL_PROXY", "socks5://127.0.0.1:1")
+    with pytest.raises(LoginError, match="socksio"):
+        await login_grok(environment, print)
+
+
 async def test_cursor_login(accounts, environment, pauses):
     accounts.answer(
         "/auth/poll", (404, {}), None, (500, {}), (200, {"accessToken": "access", "refreshToken": "refresh"})

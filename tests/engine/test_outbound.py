@@ -11,7 +11,7 @@ import trio
 import trustme
 from hypercorn.config import Config
 
-from tailrace import Request, Turn, open_engine, transports
+from tailrace import Request, TailraceError, Turn, open_engine, transports
 from tailrace_streams.http.messages import Origin
 from tests.fakes import DEFAULT_TEXT, FakeProvider
 
@@ -54,22 +54,31 @@ async def ask(base_url, **settings):
         return [(await engine.complete(HELLO)).text for _ in range(2)]
 
 
-@pytest.mark.parametrize(("no_proxy", "tunnels"), [("", 1), ("other.test,127.0.0.1", 0)])
+@pytest.mark.parametrize(("no_proxy", "tunnels"), [("", 1), ("fd00::/8", 1), ("other.test,127.0.0.1", 0)])
 async def test_https_proxy_and_no_proxy_are_obeyed(certificate, monkeypatch, no_proxy, tunnels):
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     certificate.configure_cert(context)
     with FakeProvider("chat", tls=context) as fake:
         async with tunnel_to(fake.port) as (url, seen):
             monkeypatch.setenv("HTTPS_PROXY", url)
+            monkeypatch.setenv("ALL_PROXY", "socks5://127.0.0.1:1")  # proxy tools export both
             monkeypatch.setenv("NO_PROXY", no_proxy)
             assert await ask(fake.base_url) == [DEFAULT_TEXT] * 2
         assert seen == [f"CONNECT 127.0.0.1:{fake.port}"] * tunnels
 
 
+@pytest.mark.parametrize("scheme", ["socks5", "socks"])
+async def test_a_proxy_that_cannot_be_used_is_named_without_its_password(monkeypatch, scheme):
+    monkeypatch.setenv("ALL_PROXY", f"{scheme}://user:secret@127.0.0.1:1")
+    with pytest.raises(TailraceError, match="ALL_PROXY") as caught:
+        await ask("http://127.0.0.1:1/v1")
+    assert "secret" not in str(caught.value)
+
+
 def test_a_local_upstream_is_not_sent_to_a_proxy_elsewhere(monkeypatch):
     monkeypatch.setenv("HTTP_PROXY", "proxy.test:3128")
-    assert not transports._is_proxied(Origin("http", "localhost", 1))
-    assert transports._is_proxied(Origin("http", "models.test", 1))
+    assert transports._proxy_for(Origin("http", "localhost", 1)) is None
+    assert transports._proxy_for(Origin("http", "models.test", 1)) == "http://proxy.test:3128"
 
 
 async def test_a_provider_can_be_reached_over_http_2(certificate, tmp_path):

@@ -1,18 +1,21 @@
 """One suite for both transports, against a server that sends exactly the bytes that a test gives it."""
 
 import gzip
+import os
+import socket
 import ssl
 import zlib
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
 import h11
+import psutil
 import pytest
 import trio
 import trustme
 
 from tailrace_streams.faults import TailraceError
-from tailrace_streams.http.httpx_transport import HttpxTransport, open_client
+from tailrace_streams.http.httpx_pool import HttpxPool
 from tailrace_streams.http.messages import Origin, Outbound
 from tailrace_streams.http.pool import Pool
 from tailrace_streams.http.transport import TransportLimits, read_whole
@@ -82,15 +85,16 @@ async def connected(kind, *replies, tls=None, host="127.0.0.1", **limits):
     listeners = await trio.open_tcp_listeners(0, host="127.0.0.1")
     origin = Origin("https" if tls else "http", host, listeners[0].socket.getsockname()[1])
     listeners = [trio.SSLListener(listeners[0], tls, https_compatible=True)] if tls else listeners
-    pool, client = Pool(limits), open_client(limits, http2=False, proxied=False)
-    transport = pool if kind == "pool" else HttpxTransport(client, limits)
+    pool, general = Pool(limits), HttpxPool(limits, http2=False, proxy=None)
+    transport = pool if kind == "pool" else general
     upstream.send = lambda body=b"": transport.send(Outbound("POST", origin, "/v1/a%2Fb?c=d", [("x-one", "1")], body))
-    upstream.fetch = partial(fetch, upstream)
+    upstream.fetch, upstream.port = partial(fetch, upstream), origin.port
     with trio.fail_after(30):
-        async with trio.open_nursery() as nursery, client:
+        async with trio.open_nursery() as nursery:
             nursery.start_soon(trio.serve_listeners, upstream.serve, listeners)
             yield upstream
             pool.reap(everything=True)
+            await general.aclose()
             nursery.cancel_scope.cancel()
 
 
@@ -226,12 +230,21 @@ async def test_the_pool_keeps_a_connection_whose_last_chunk_comes_after_the_repl
         assert upstream.connections == 1
 
 
-async def test_the_pool_opens_no_more_connections_than_its_limit():
-    async with connected("pool", *[[sized(b"x")]] * 20, max_connections=2) as upstream:
+async def test_no_more_connections_are_opened_than_the_limit(kind):
+    async with connected(kind, *[[sized(b"x")]] * 20, max_connections=2) as upstream:
         async with trio.open_nursery() as nursery:
             for _ in range(20):
                 nursery.start_soon(upstream.fetch)
         assert (len(upstream.requests), upstream.connections) == (20, 2)
+
+
+async def test_a_silent_connection_is_probed(kind):
+    async with connected(kind, [sized(b"x")]) as upstream:
+        response = await upstream.send()
+        [ours] = [each for each in psutil.Process().net_connections() if each.raddr[1:] == (upstream.port,)]
+        with socket.socket(fileno=os.dup(ours.fd)) as sock:
+            assert sock.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+        await response.aclose()
 
 
 async def test_a_redirect_is_not_followed(kind):

@@ -4,6 +4,7 @@ import functools
 import socket
 import ssl
 from collections import deque
+from contextlib import suppress
 
 import trio
 from attrs import Factory, define
@@ -11,7 +12,7 @@ from attrs import Factory, define
 from tailrace_streams.http.link import Link, TlsLink
 from tailrace_streams.http.messages import Origin, Outbound, header_lines
 from tailrace_streams.http.response import SocketResponse
-from tailrace_streams.http.transport import TransportLimits, tls_context, unreachable
+from tailrace_streams.http.transport import KEEP_ALIVE, TransportLimits, tls_context, unreachable
 
 _READ_SIZE = 64 << 10
 """Bounds a batch of events, and with it how long one fast stream keeps the others waiting."""
@@ -102,6 +103,9 @@ class Pool:
             raise unreachable(origin, causes[0]) from None
         connected = trio.current_time()
         sock = socket.socket(fileno=stream.socket.detach())
+        with suppress(OSError):  # macOS refuses options once the peer has reset; the first write will tell
+            for option in KEEP_ALIVE:
+                sock.setsockopt(*option)
         if origin.scheme == "http":
             return Link(sock, _READ_SIZE), connected
         return await self._secure(sock, origin), connected

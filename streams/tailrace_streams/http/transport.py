@@ -2,6 +2,7 @@
 
 import functools
 import os
+import socket
 import ssl
 from collections.abc import Callable
 from typing import Protocol
@@ -10,6 +11,16 @@ from attrs import frozen
 
 from tailrace_streams.faults import Fault, TailraceError, too_large
 from tailrace_streams.http.messages import Headers, Origin, Outbound
+
+KEEP_ALIVE = [
+    (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
+    *(
+        (socket.IPPROTO_TCP, getattr(socket, name), 60)
+        for name in ("TCP_KEEPIDLE", "TCP_KEEPALIVE", "TCP_KEEPINTVL")  # the second is macOS's name for the first
+        if hasattr(socket, name)
+    ),
+]
+"""Socket options. A whole reply is silent for minutes, and a NAT forgets a silent connection without a word."""
 
 
 @frozen
