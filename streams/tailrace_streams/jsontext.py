@@ -1,7 +1,8 @@
 """Reading JSON from clients and providers, with errors that say whose fault it is and where."""
 
 import re
-from codecs import BOM_UTF8
+from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
+from contextlib import suppress
 from itertools import accumulate
 from typing import TypeVar
 
@@ -17,6 +18,8 @@ encode = msgspec.json.Encoder().encode
 
 _RAW = msgspec.json.Decoder(msgspec.Raw)
 _MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
+_PLACE_STEP = re.compile(r"\.(\w+)|\[\d+\]")
 _ESCAPE = re.compile(rb"(\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w)|\\u[dD][89a-fA-F]\w\w")
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"', re.DOTALL)
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
@@ -50,12 +53,41 @@ def decode_request(decoder: msgspec.json.Decoder[T], text: bytes | msgspec.Raw, 
         return decode(decoder, text)
     except msgspec.ValidationError as error:
         problem, _, place = str(error).partition(" - at `$")
+        if problem.endswith("got `float`") and (mended := _as_integer(text, _PLACE_STEP.findall(place))) != bytes(text):
+            return decode_request(decoder, mended, path)
         place = (path + place.removesuffix("`")).removeprefix(".")
         raise bad_request(f"{place or 'the request body'}: {problem}", param=place or None) from None
     except UnicodeDecodeError:
         raise bad_request("the request body is not valid UTF-8") from None
     except ValueError as error:
-        raise bad_request(f"{path or 'the request body'} is not valid UTF-8 JSON: {error}") from None
+        raise bad_request(f"{path or 'the request body'} is not valid UTF-8 JSON: {_slip(text) or error}") from None
+
+
+def _as_integer(text: bytes | msgspec.Raw, steps: list[str]) -> bytes:
+    """With `1000.0` as `1000` at one place: a language with one kind of number writes the first for the second.
+
+    An empty step stands for every item of an array, so that a long history is mended in one pass.
+    """
+    with suppress(ValueError):
+        if not steps:
+            number = float(bytes(text))
+            return b"%d" % number if number.is_integer() and abs(number) < 1 << 53 else bytes(text)
+        name, *rest = steps
+        if not name:
+            return encode([msgspec.Raw(_as_integer(item, rest)) for item in decode(_ITEMS, text)])
+        if name in (found := members(text)):
+            return encode(found | {name: msgspec.Raw(_as_integer(found[name], rest))})
+    return bytes(text)
+
+
+def _slip(text: bytes | msgspec.Raw) -> str | None:
+    """What a shell or an editor did to a body, where the parser would say only that its first byte is wrong."""
+    start = bytes(memoryview(text)[:2])
+    if start in (BOM_UTF16_LE, BOM_UTF16_BE, b"{\0", b"\0{"):
+        return "it is UTF-16"
+    if start.startswith(b"'"):
+        return "it starts with a single quote, which the shell may have left in"
+    return None if start else "it is empty"
 
 
 def check_depth(body: bytes) -> None:

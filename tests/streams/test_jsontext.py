@@ -43,8 +43,37 @@ def test_what_real_clients_send_is_read(text, value):
         (b'{"a": [1, "x"]}', r"\[1\]: Expected `int`"),
         (b'{"a": [1,', "not valid UTF-8 JSON"),
         (b'{"\xff": []}', "not valid UTF-8"),
+        (b"", "it is empty"),
+        (b"'{a:[1]}'", "starts with a single quote"),
+        *(("{}".encode(encoding), "it is UTF-16") for encoding in ("utf-16", "utf-16-le", "utf-16-be")),
     ],
 )
 def test_a_bad_request_names_its_fault(text, words):
     with pytest.raises(TailraceError, match=words):
         jsontext.decode_request(msgspec.json.Decoder(dict[str, list[int]]), text)
+
+
+class Call(msgspec.Struct):
+    index: int | None = None
+    arguments: msgspec.Raw = msgspec.Raw()
+
+
+class Body(msgspec.Struct):
+    cap: int
+    calls: list[Call] | None = None
+
+
+@pytest.mark.parametrize("written", [b"1000.0", b"1e3", b"1.0E+03"])
+def test_a_whole_number_may_be_written_as_a_float_and_other_floats_stay(written):
+    calls = b",".join([b'{"index": %s, "arguments": {"index": 1.0}}' % written, b"{}"] * 2000)
+    text = b'\xef\xbb\xbf {"cap": %s, "calls": [%s]}' % (written, calls)
+    body = jsontext.decode_request(msgspec.json.Decoder(Body), text)
+    assert body == Body(1000, [Call(1000, msgspec.Raw(b'{"index": 1.0}')), Call()] * 2000)
+
+
+@pytest.mark.parametrize("written", [b"1.5", b"1e300", b'"1000"'])
+def test_no_other_value_passes_for_a_whole_number(written):
+    with pytest.raises(TailraceError, match=r"calls\[1\].index: Expected `int"):
+        jsontext.decode_request(
+            msgspec.json.Decoder(Body), b'{"cap": 1, "calls": [{"index": 1.0}, {"index": %s}]}' % written
+        )

@@ -130,11 +130,15 @@ class Reservation:
 
     def _read_bounds(self, stated: dict[str, Any], caps: tuple[str, ...]) -> None:
         for name in (*caps, *_CHOICES):
-            if (value := stated.get(name)) is not None and not (type(value) is int and 0 < value <= _MAX_COUNT):
+            if (value := stated.get(name)) is not None and not _is_count(value):
                 message = f"{name}: a budget applies, so this must be a whole number from 1 to {_MAX_COUNT}"
                 raise bad_request(message, param=name)
-        self._output = max(stated.get(name) or 0 for name in caps)
-        self._choices = max(stated.get(name) or 1 for name in _CHOICES)
+        self._output = int(max(stated.get(name) or 0 for name in caps))
+        self._choices = int(max(stated.get(name) or 1 for name in _CHOICES))
+
+
+def _is_count(value: Any) -> bool:
+    return type(value) in (int, float) and 0 < value <= _MAX_COUNT and value % 1 == 0
 
 
 def _default_cap(settings: Settings, wire: str | None) -> int:

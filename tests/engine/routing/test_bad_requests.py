@@ -106,3 +106,10 @@ def test_a_body_as_an_editor_saves_it_or_curl_labels_it_is_served(served, wire):
         text = json.dumps(body(wire, model, text="Café"), indent="\t", ensure_ascii=False).replace("\n", "\r\n")
         form = {"content-type": "application/x-www-form-urlencoded"}
         assert http.post(PATHS[wire], content=codecs.BOM_UTF8 + text.encode(), headers=form).status_code == 200
+
+
+def test_a_cap_written_as_a_float_goes_out_as_an_integer(served, wire):
+    http, (other, *_) = served
+    field = "max_output_tokens" if wire == "responses" else "max_tokens"
+    assert http.post(PATHS[wire], json=body(wire, "other/m", **{field: 1000.0})).status_code == 200
+    assert repr(other.requests[-1].body["generationConfig"]["maxOutputTokens"]) == "1000"

@@ -132,3 +132,11 @@ def test_postgres_going_away_and_coming_back(postgres, fake):
         postgres.admin.execute(f"ALTER DATABASE {postgres.name} ALLOW_CONNECTIONS true")
         eventually(lambda: gateway.ask("chat", "up/m").status_code == 200)
     assert postgres.settled() == Decimal("0.015")
+
+
+@pytest.mark.parametrize("wire", CLIENT_WIRES)
+def test_a_cap_written_as_a_float_is_reserved_for_if_it_is_whole(sqlite, fake, wire):
+    with Gateway(sqlite.config + budget(1) + provider("up", fake) + PRICES) as gateway:
+        reply = gateway.ask(wire, "up/m", **{CAPS[wire]: 1001.0})
+        assert "with its cap of 1001 output tokens" in error_of(reply, wire)["message"]
+        assert gateway.ask(wire, "up/m", **{CAPS[wire]: 100.5}).status_code == 400
