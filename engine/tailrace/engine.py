@@ -13,6 +13,7 @@ from attrs import evolve
 
 from tailrace import dispatch
 from tailrace.config import load
+from tailrace.config.structure import ConfigError
 from tailrace.exchange.job import Job
 from tailrace.exchange.nursery import exchange
 from tailrace.records import Record
@@ -189,9 +190,16 @@ async def open_engine(
     `config` is the path of a TOML file, or the same keys as a mapping; a bad one raises ConfigError. `sources` adds
     providers by name. `http_client` carries all upstream traffic. `on_record` is called as each request ends.
     """
+    try:
+        trio.lowlevel.current_task()
+    except RuntimeError:
+        raise RuntimeError("the engine runs on trio; from asyncio, use the daemon or tailrace.Translation") from None
     names = tuple(sources or ())
     if isinstance(config, str | os.PathLike):
-        loaded = load.parse(load.read_text(config), names)
+        try:
+            loaded = load.parse(load.read_text(config), names)
+        except ConfigError as error:
+            raise ConfigError(f"{os.fspath(config)}: {error}") from None
     else:
         loaded = load.build(config or {}, names)
 

@@ -1,8 +1,11 @@
 """An engine in the caller's own task tree."""
 
+import asyncio
 import itertools
 import json
+import socket
 import threading
+from functools import partial
 
 import httpx
 import pytest
@@ -57,6 +60,32 @@ async def test_the_config_may_be_a_file(tmp_path):
     (tmp_path / "c.toml").write_text('[models]\nfast = ["demo/echo"]\n')
     async with open_engine(tmp_path / "c.toml") as engine:
         assert (await engine.complete(Request("fast", [Turn("user", "Hi")]))).text.endswith("Hi")
+
+
+async def test_a_missing_config_file_is_named(tmp_path):
+    with pytest.raises(tailrace.ConfigError, match=r"absent\.toml: cannot read"):
+        await open_engine(tmp_path / "absent.toml").__aenter__()
+
+
+def test_an_asyncio_program_is_told_what_to_use():
+    with pytest.raises(RuntimeError, match="runs on trio; from asyncio"):
+        asyncio.run(open_engine().__aenter__())
+
+
+@pytest.mark.parametrize("http2", [False, True])
+async def test_an_upstream_that_is_down_or_lacks_tls_is_said_in_plain_words(http2, nursery):
+    async def answer_without_tls(stream):
+        await stream.receive_some()
+        await stream.send_all(b"HTTP/1.1 400 Bad Request\r\n\r\n")
+
+    [plain] = await nursery.start(partial(trio.serve_tcp, answer_without_tls, 0, host="127.0.0.1"))
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        for server, said in ((closed, r":\d+: Connection refused$"), (plain.socket, "URL start with http://")):
+            up = {"wire": "chat", "base_url": f"https://127.0.0.1:{server.getsockname()[1]}/v1", "http2": http2}
+            async with open_engine({"max_retries": 0, "providers": {"up": up}}) as engine:
+                with pytest.raises(TailraceError, match=said):
+                    await engine.complete(HELLO)
 
 
 async def test_a_bad_config_names_its_key():

@@ -1,7 +1,7 @@
 """From TOML tables to typed values, with errors that name the key."""
 
 import difflib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import attrs
@@ -51,9 +51,13 @@ def _unknown(key: str, shape: type) -> str:
     return f"unknown key {key!r}{suggestion(key, known)}"
 
 
-def suggestion(word: str, known: list[str]) -> str:
-    close = difflib.get_close_matches(word[:256].lower(), known, 1)
-    return f" (did you mean {close[0]!r}?)" if close else ""
+def closest(word: str, known: Iterable[str]) -> list[str]:
+    """What `word` may be a slip for: one name, or none."""
+    return difflib.get_close_matches(word[:256].lower(), known, 1)
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    return "".join(f" (did you mean {close!r}?)" for close in closest(word, known))
 
 
 def _checked(expected: str, test: Callable[[Any], bool]) -> Callable[[Any, Any], Any]:

@@ -11,7 +11,7 @@ from attrs import evolve, field, frozen
 from tailrace.config.load import DEMO, Config
 from tailrace.config.providers import Provider
 from tailrace.config.schema import Settings
-from tailrace.config.structure import suggestion
+from tailrace.config.structure import closest, suggestion
 from tailrace.routing.guards import Caller, fingerprint
 from tailrace.routing.header_rules import KEY_HEADERS
 from tailrace.routing.steering import Steering
@@ -144,8 +144,9 @@ class Router:
         return tuple(targets)
 
     def _unknown(self, name: str) -> TailraceError:
-        model = name.partition("/")[2]
-        providers = [f"{provider}/{model}" for provider in self._config.providers if model]
+        given, _, model = name.partition("/")
+        # Judged by the whole name, a long model would make any provider look close.
+        providers = [f"{near}/{model}" for near in closest(given, self._config.providers) if model]
         hint = suggestion(name, [f"{DEMO}/echo", *self._config.options.models, *providers])
         message = f"unknown model {echo(name)}{hint}: use provider/model, or a name from [models] in the config"
         return TailraceError(Fault(404, "client_error", message, "invalid_request_error", "model_not_found", "model"))

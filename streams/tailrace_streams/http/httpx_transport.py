@@ -38,7 +38,7 @@ class HttpxTransport:
             response = HttpxResponse(await self._client.send(built, stream=True, follow_redirects=False))
         except _ERRORS as error:
             cause = _root_cause(error)
-            why = str(cause) or type(error).__name__
+            why = cause if str(cause) else type(error).__name__
             raise unreachable(origin, why, lasting=isinstance(cause, ssl.SSLCertVerificationError)) from None
         try:
             if sum(len(name) + len(value) for name, value in response.headers) > self._limits.max_header_bytes:
@@ -51,8 +51,8 @@ class HttpxTransport:
 
 
 def _root_cause(error: BaseException) -> BaseException:
-    """On trio, httpx's own errors often have no words."""
-    while not str(error) and (cause := error.__cause__ or error.__context__):
+    """On trio, httpx's own errors often have no words, or only repeat those of their cause."""
+    while (cause := error.__cause__ or error.__context__) and str(error) in ("", str(cause)):
         error = cause
     return error
 

@@ -99,8 +99,7 @@ class Pool:
         except trio.TooSlowError:
             raise unreachable(origin, "timed out while connecting") from None
         except (OSError, UnicodeError) as error:
-            causes = getattr(error.__cause__, "exceptions", None) or [error.__cause__ or error]
-            raise unreachable(origin, causes[0]) from None
+            raise unreachable(origin, error) from None
         connected = trio.current_time()
         sock = socket.socket(fileno=stream.socket.detach())
         with suppress(OSError):  # macOS refuses options once the peer has reset; the first write will tell

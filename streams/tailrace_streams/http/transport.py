@@ -78,10 +78,22 @@ async def read_whole(
 
 
 def unreachable(origin: Origin, why: object, *, lasting: bool = False) -> TailraceError:
-    message = f"no response from {origin.authority}: {why}"
+    message = f"no response from {origin.authority}: {_in_plain_words(why)}"
     return TailraceError(
         Fault(502, "upstream" if lasting else "unreachable", message, "api_error", "upstream_unreachable")
     )
+
+
+def _in_plain_words(why: object) -> object:
+    if isinstance(why, OSError) and isinstance(why.__cause__, ExceptionGroup):  # one for each address that trio tried
+        why = why.__cause__.exceptions[0]
+    if isinstance(why, ssl.SSLError):
+        # That is how a plain HTTP answer reads to OpenSSL; which of the two depends on its version.
+        plain = getattr(why, "reason", None) in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE")
+        return "it does not answer in TLS; should its URL start with http://?" if plain else why
+    if isinstance(why, ConnectionError) and why.errno:  # trio's message repeats the address
+        return os.strerror(why.errno)
+    return why
 
 
 def tls_context(*protocols: str) -> ssl.SSLContext:
