@@ -1,8 +1,10 @@
 """A provider's error, in the words that make each client compact, wait or give up."""
 
 import json
+from typing import get_args
 
 import pytest
+from openai.types.responses import ResponseError
 
 from tailrace_wires.errors import read_error
 from tailrace_wires.registry import FRONTS
@@ -82,6 +84,18 @@ def test_an_overload_is_never_the_code_that_codex_gives_up_on():
 
 def test_a_spent_quota_is_not_a_rate_limit():
     assert told("responses", fault_of(429, {"error": {"code": "insufficient_quota"}}))["code"] == "insufficient_quota"
+
+
+def test_each_code_of_a_failed_response_blames_the_right_side():
+    """A fault of the request must not fail over, or cool a healthy provider."""
+    codes = get_args(ResponseError.model_fields["code"].annotation)
+    kinds = {code: fault_of(200, {"error": {"code": code, "message": "No"}}).kind for code in codes}
+    assert {code: kind for code, kind in kinds.items() if kind != "client_error"} == {
+        "server_error": "unavailable",
+        "rate_limit_exceeded": "rate_limit",
+        "data_residency_mismatch": "upstream",
+        "vector_store_timeout": "upstream",
+    }
 
 
 def test_googles_wait_is_read_from_the_body():

@@ -49,9 +49,18 @@ _QUOTA = re.compile(
     re.IGNORECASE,
 )
 _CLASSES: dict[str, FaultKind] = {
-    "invalid_request_error": "client_error",
-    "invalid_prompt": "client_error",
-    "request_too_large": "client_error",
+    **dict.fromkeys(
+        (
+            *("invalid_request_error", "invalid_prompt", "request_too_large"),
+            # A failed Responses reply has a code, and need not have a type.
+            *("bio_policy", "misalignment_policy_violation", "image_content_policy_violation"),
+            *("invalid_image", "invalid_image_format", "invalid_image_mode", "invalid_image_url"),
+            *("invalid_base64_image", "image_parse_error", "unsupported_image_media_type", "empty_image_file"),
+            *("image_too_large", "image_too_small", "image_file_too_large"),
+            *("failed_to_download_image", "image_file_not_found"),
+        ),
+        "client_error",
+    ),
     "authentication_error": "denied",
     "permission_error": "denied",
     "not_found_error": "denied",
