@@ -247,6 +247,19 @@ async def test_a_silent_connection_is_probed(kind):
         await response.aclose()
 
 
+async def test_a_target_that_httpx_cannot_send_is_a_400():
+    request = Outbound("GET", Origin("http", "127.0.0.1", 1), "/v1?a=#b", [])
+    with pytest.raises(TailraceError) as caught:
+        await HttpxPool(TransportLimits(), http2=False, proxy=None).send(request)
+    assert caught.value.fault.status == 400
+
+
+async def test_a_missing_certificate_file_is_a_fault(kind, authority, monkeypatch, tmp_path):
+    async with connected(kind, tls=server_context(authority, "127.0.0.1")) as upstream:
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "missing.pem"))
+        assert "No such file" in (await fault_of(upstream)).message
+
+
 async def test_a_redirect_is_not_followed(kind):
     async with connected(kind, [b"HTTP/1.1 307 Go\r\nlocation: /b\r\ncontent-length: 0\r\n\r\n"]) as upstream:
         response = await upstream.send()

@@ -86,6 +86,8 @@ class HttpxPool:
             )
         except (ImportError, ValueError, httpx.InvalidURL):  # its message may quote the proxy's password
             raise unreachable(origin, _BAD_PROXY, lasting=True) from None
+        except OSError as error:
+            raise unreachable(origin, error) from None
         timeout = httpx.Timeout(None, connect=limits.dial_timeout + limits.tls_handshake_timeout)
         client = httpx.AsyncClient(transport=transport, timeout=timeout, trust_env=False)
         client.cookies.jar.set_policy(DefaultCookiePolicy(allowed_domains=[]))  # its next request is another caller's

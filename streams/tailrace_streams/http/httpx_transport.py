@@ -1,14 +1,14 @@
 """The general transport: any httpx client, ours or an embedder's. Importing httpx is slow."""
 
 import ssl
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 
 import httpx
 import trio
 from h2.exceptions import H2Error
 
-from tailrace_streams.faults import TailraceError, too_large, truncated
+from tailrace_streams.faults import TailraceError, bad_request, too_large, truncated
 from tailrace_streams.http.gzipped import Inflater, inflater_for
 from tailrace_streams.http.messages import Outbound
 from tailrace_streams.http.transport import TransportLimits, unreachable
@@ -16,6 +16,7 @@ from tailrace_streams.http.transport import TransportLimits, unreachable
 CLOSE_TIMEOUT = 5
 
 _ENDING_TIMEOUT = 0.05
+_SLICE = 256 << 10
 _ERRORS = (httpx.HTTPError, H2Error, OSError)
 """httpcore lets h2's own errors through while it reads a body."""
 
@@ -27,14 +28,17 @@ class HttpxTransport:
 
     async def send(self, request: Outbound) -> "HttpxResponse":
         origin = request.origin
-        url = httpx.URL(
-            scheme=origin.scheme, host=origin.host, port=origin.port, raw_path=request.target.encode("latin-1")
-        )
+        try:
+            url = httpx.URL(scheme=origin.scheme, host=origin.host, port=origin.port, raw_path=request.target.encode())
+        except (httpx.InvalidURL, UnicodeError):
+            raise bad_request("the request's path or query has characters that must be escaped") from None
         headers = [
             (name.encode(), value.encode("latin-1")) for name, value in (*request.headers, ("accept-encoding", "gzip"))
         ]
         try:
             built = self._client.build_request(request.method, url, headers=headers, content=request.body)
+            if len(request.body) > _SLICE:
+                built.stream = _Sliced(request.body)
             response = HttpxResponse(await self._client.send(built, stream=True, follow_redirects=False))
         except _ERRORS as error:
             cause = _root_cause(error)
@@ -48,6 +52,23 @@ class HttpxTransport:
             await response.aclose()
             raise
         return response
+
+
+class _Sliced(httpx.AsyncByteStream):
+    """For each HTTP/2 frame httpcore copies all that is left of a piece, which for 30 MiB takes seconds."""
+
+    def __init__(self, body: bytes) -> None:
+        self._body = body
+        self._sent = 0
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return _Sliced(self._body)  # httpcore may start again, on another connection
+
+    async def __anext__(self) -> bytes:
+        start, self._sent = self._sent, self._sent + _SLICE
+        if start >= len(self._body):
+            raise StopAsyncIteration
+        return self._body[start : self._sent]
 
 
 def _root_cause(error: BaseException) -> BaseException:
