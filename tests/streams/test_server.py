@@ -7,6 +7,7 @@ import h11
 import pytest
 import trio
 
+from tailrace_streams.budgets import BULK, Allowance
 from tailrace_streams.faults import bad_request
 from tailrace_streams.http.messages import reply
 from tailrace_streams.http.server import Server, ServerLimits
@@ -79,9 +80,26 @@ class Client:
         return self._rest + b"".join([data async for data in self.stream])
 
 
+class SlowLender:
+    """It takes a few turns to answer, as the supervisor does."""
+
+    async def lease(self, budget, least, wanted, *, bulk):
+        for _ in range(3):
+            await trio.lowlevel.checkpoint()
+        return least
+
+    def adjust(self, budget, change):
+        pass
+
+
+async def until(condition):
+    while not condition():
+        await trio.sleep(0.001)
+
+
 @asynccontextmanager
 async def serving(**limits):
-    server = Server(Echo(), ServerLimits(**limits))
+    server = Server(Echo(), ServerLimits(**limits), Allowance("bodies", 0, SlowLender()))
     with socket.create_server(("127.0.0.1", 0)) as listener, trio.fail_after(30):
         async with trio.open_nursery() as nursery:
             nursery.start_soon(server.listen, listener)
@@ -215,6 +233,36 @@ async def test_a_client_that_leaves_cancels_a_silent_response():
         await server.app.cancelled.wait()
         while server.connections:
             await trio.sleep(0.01)
+
+
+@pytest.mark.parametrize("ending", ["client leaves", "server stops"])
+@pytest.mark.parametrize("sent", [post(b"one"), post(b"one") + post(b"two"), post(b"one") + post(b"two")[:-1]])
+async def test_a_connection_that_ends_at_any_turn_leaves_no_task_and_no_charge(sent, ending):
+    for turns in range(20):
+        async with serving() as (server, client):
+            await client.stream.send_all(sent)
+            for _ in range(turns):
+                await trio.lowlevel.checkpoint()
+            if ending == "server stops":
+                server.stop()
+                assert await client.response() == (200, b"one")
+            await client.stream.aclose()
+            await trio.testing.wait_all_tasks_blocked(0.002)
+            await until(lambda: not server.connections)
+            assert server.bodies.used == 0
+
+
+async def test_a_large_body_is_charged_in_full_only_once_it_is_being_sent():
+    async with serving() as (server, client):
+        await client.stream.send_all(post(bytes(BULK), headers=f"content-length: {8 * BULK}\r\n"))
+        await until(lambda: server.bodies.used >= BULK)
+        assert server.bodies.used == BULK
+        await client.stream.send_all(b"x")
+        await until(lambda: server.bodies.used > BULK)
+        assert server.bodies.used == 8 * BULK
+        await client.stream.aclose()
+        await until(lambda: not server.connections)
+        assert server.bodies.used == 0
 
 
 async def test_a_client_that_stops_reading_is_dropped():

@@ -22,6 +22,7 @@ from tests.engine.daemon.callers import (
     is_gone,
     wait_until_all_serve,
 )
+from tests.engine.monitor.kit import Metrics
 from tests.fakes import FakeProvider
 from tests.legal import check_stream
 
@@ -30,6 +31,14 @@ from tests.legal import check_stream
 def daemon(tmp_path_factory):
     with Daemon(tmp_path_factory.mktemp("daemon"), workers=2) as daemon:
         yield daemon
+
+
+def holds_nothing(daemon):
+    metrics = Metrics(daemon)
+    return (
+        list(map(metrics, ("running_requests", "queued_requests", "budget_used_bytes", "budget_leased_bytes")))
+        == [0] * 4
+    )
 
 
 def test_connections_are_spread_evenly(daemon):
@@ -112,6 +121,7 @@ def test_a_killed_worker_costs_only_its_own_streams_and_gives_back_all_that_it_h
         gate.set()
         for caller in callers:
             check_stream("chat", caller.finish().body)
+        eventually(lambda: holds_nothing(daemon), 30)
 
 
 def test_a_kill_under_load_fails_at_most_one_request_of_each_client(daemon):
@@ -138,6 +148,7 @@ def test_a_kill_under_load_fails_at_most_one_request_of_each_client(daemon):
         list(load)
     assert max(each.count("cut") for each in outcomes) <= 1
     wait_until_all_serve(daemon)
+    eventually(lambda: holds_nothing(daemon), 30)
 
 
 def test_workers_do_not_outlive_a_killed_supervisor(tmp_path):
