@@ -162,3 +162,17 @@ def test_an_attachment_with_nothing_in_it_is_not_sent(target):
 def test_a_misspelt_jpeg_type_is_corrected():
     lowered = lower("chat", image_at("chat", f"data:image/jpg;base64,{PNG}"), "anthropic")
     assert find(lowered.body, "media_type") == ["image/jpeg"]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("detail", ["auto", "low"])
+def test_an_images_detail_is_carried_or_reported(detail, target):
+    lowered = lower("responses", items(user({"type": "input_image", "image_url": URL, "detail": detail})), target)
+    carried = target in ("chat", "responses")
+    assert find(lowered.body, "detail") == [detail] * carried
+    assert lowered.losses == ["dropped:image.detail"] * (detail != "auto" and not carried)
+
+
+def test_original_detail_is_high_for_chat():
+    lowered = lower("responses", items(user({"type": "input_image", "image_url": URL, "detail": "original"})), "chat")
+    assert (find(lowered.body, "detail"), lowered.losses) == (["high"], ["approximated:image.detail"])

@@ -110,6 +110,15 @@ def test_an_output_schema_is_carried(client, target):
     assert lowered.losses == []
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_an_output_schemas_description_is_carried_or_reported(target):
+    body = structured("responses", CITY)
+    body["text"]["format"]["description"] = "Where it rains."
+    lowered, carried = lower("responses", body, target), target in ("chat", "responses")
+    assert ("Where it rains." in lowered) == carried
+    assert lowered.losses == ["dropped:response_format.description"] * (not carried)
+
+
 @pytest.mark.parametrize("client", CLIENTS)
 @pytest.mark.parametrize("schema", [None, "{}", [], True])
 def test_an_output_schema_must_be_an_object(client, schema):

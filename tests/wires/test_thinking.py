@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.wires.lowering import answer, calls, hello, lower, tool, turns, user
+from tests.wires.lowering import TARGETS, answer, calls, hello, lower, tool, turns, user
 
 
 def asking(**thinking):
@@ -68,3 +68,11 @@ def test_a_loop_that_began_without_thinking_goes_on_without_it():
     assert lower("chat", turns(*looping, reasoning_effort="high"), "anthropic").losses == ["dropped:thinking"]
     later = turns(*looping, {"role": "assistant", "content": "Done."}, user("More"), reasoning_effort="high")
     assert lower("chat", later, "anthropic")["thinking"]["type"] == "enabled"
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("style", ["auto", "concise"])
+def test_a_summarys_style_is_carried_or_reported(style, target):
+    lowered = lower("responses", hello("responses", reasoning={"effort": "low", "summary": style}), target)
+    assert (f'"summary":"{style}"' in lowered) == (target == "responses")
+    assert ("dropped:reasoning.summary" in lowered.losses) == (style != "auto" and target != "responses")

@@ -78,6 +78,9 @@ class Rules:
     takes_blank_text: bool = True
     takes_phase: bool = False
     takes_cache_marks: bool = False
+    takes_image_detail: bool = False
+    takes_summary_style: bool = False
+    takes_schema_description: bool = False
     needs_output_cap: bool = False
     carries: Callable[[Media], bool]
 

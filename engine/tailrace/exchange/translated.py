@@ -187,7 +187,15 @@ class WireLeg(EventLeg):
         await self._take(decoder.whole(body), len(body))
 
 
-_ANYTHING = Rules(name="source", name_pattern=r"(?s).+", takes_cache_marks=True, carries=lambda media: True)
+_ANYTHING = Rules(
+    name="source",
+    name_pattern=r"(?s).+",
+    takes_cache_marks=True,
+    takes_image_detail=True,
+    takes_summary_style=True,
+    takes_schema_description=True,
+    carries=lambda media: True,
+)
 
 
 class SourceLeg(EventLeg):

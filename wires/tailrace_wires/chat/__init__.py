@@ -7,6 +7,8 @@ from tailrace_wires.wire import Front, Wire
 WIRE = Wire(
     name=shapes.WIRE_NAME,
     path=lambda model, stream: "/chat/completions",
+    takes_image_detail=True,
+    takes_schema_description=True,
     carries=request_out.carries,
     encode_request=request_out.encode_request,
     decoder=reply_in.ChatDecoder,

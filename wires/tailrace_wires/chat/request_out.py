@@ -194,7 +194,10 @@ class _Messages:
             encoding = (block.media_type or "wav").removeprefix("audio/").replace("mpeg", "mp3")
             part = {"type": "input_audio", "input_audio": {"data": block.data, "format": encoding}}
         else:
-            link = fields.given(url=media.to_url(block), detail="high" if block.detail == "original" else block.detail)
+            link = fields.given(url=media.to_url(block), detail=block.detail)
+            if block.detail == "original":
+                self._losses.approximate("image.detail")
+                link["detail"] = "high"
             part = {"type": f"{block.kind}_url", f"{block.kind}_url": link}
         if block.cache and self._dialect.cache_marks:
             part["cache_control"] = fields.cache_control(block.cache)

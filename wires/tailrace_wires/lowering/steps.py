@@ -12,7 +12,7 @@ from attrs import define
 from tailrace_streams.blocks import Block, Media, Reasoning, ToolCall, ToolResult
 from tailrace_streams.faults import bad_request
 from tailrace_streams.losses import Losses
-from tailrace_streams.request import Request, Tool, ToolChoice, Turn
+from tailrace_streams.request import Request, Thinking, Tool, ToolChoice, Turn
 from tailrace_wires import fields
 from tailrace_wires.dialect import Dialect
 from tailrace_wires.lowering import state, turns
@@ -82,10 +82,10 @@ def fit(request: Request, rules: Rules, dialect: Dialect, losses: Losses, *, mod
     if fitted.temperature is not None and fitted.top_p is not None and not dialect.temperature_with_top_p:
         losses.drop("top_p")
         fitted.top_p = None
-    if fitted.thinking and dialect.thinking == "none":
-        if fitted.thinking.enabled is not False:
-            losses.drop("reasoning")
-        fitted.thinking = None
+    if fitted.thinking:
+        fitted.thinking = _thinking(fitted.thinking, rules, dialect, losses)
+    if fitted.output_format and fitted.output_format.description and not rules.takes_schema_description:
+        losses.drop("response_format.description")
     return Fitted(fitted, names.declared, used_ids, dropped_state, has_state)
 
 
@@ -153,6 +153,16 @@ def _tool_choice(choice: ToolChoice | None, names: Names, dialect: Dialect, loss
         losses.approximate("tool_choice")
         return ToolChoice("auto")
     return ToolChoice("required", names.flat(choice.name, choice.namespace)) if choice and choice.name else choice
+
+
+def _thinking(thinking: Thinking, rules: Rules, dialect: Dialect, losses: Losses) -> Thinking | None:
+    if dialect.thinking == "none":
+        if thinking.enabled is not False:
+            losses.drop("reasoning")
+        return None
+    if thinking.summary not in (None, "auto") and not rules.takes_summary_style:
+        losses.drop("reasoning.summary")
+    return thinking
 
 
 def _output_cap(asked: int | None, rules: Rules, dialect: Dialect, losses: Losses) -> int | None:

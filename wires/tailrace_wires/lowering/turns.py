@@ -32,10 +32,12 @@ def tidy(turns: Sequence[Turn], rules: Rules, carries: Callable[[Media], bool], 
                     if block.phase and not rules.takes_phase:
                         losses.drop("phase")
             elif type(block) is ToolResult:
-                parts = [part if type(part) is not Media else _attach(part, carries, losses) for part in block.content]
+                parts = [
+                    _attach(part, rules, carries, losses) if type(part) is Media else part for part in block.content
+                ]
                 blocks.append(evolve(block, content=parts))
             elif type(block) is Media:
-                blocks.append(_attach(block, carries if turn.role not in SYSTEM_ROLES else _nothing, losses))
+                blocks.append(_attach(block, rules, carries if turn.role not in SYSTEM_ROLES else _nothing, losses))
             elif type(block) is Refusal:
                 blocks += [Text(block.text)] if block.text else []
             else:
@@ -68,8 +70,10 @@ def _nothing(media: Media) -> bool:
     return False
 
 
-def _attach(media: Media, carries: Callable[[Media], bool], losses: Losses) -> Text | Media:
+def _attach(media: Media, rules: Rules, carries: Callable[[Media], bool], losses: Losses) -> Text | Media:
     if carries(media):
+        if media.detail not in (None, "auto") and not rules.takes_image_detail:
+            losses.drop("image.detail")
         return media
     if text := attachments.to_text(media):
         losses.approximate(media.kind)
