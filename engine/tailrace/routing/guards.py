@@ -10,7 +10,7 @@ from attrs import define, field
 
 from tailrace.config.load import Config
 from tailrace.routing.steering import Steering
-from tailrace.routing.urls import climbs
+from tailrace.routing.urls import climbs, is_address
 from tailrace_streams.faults import Fault, TailraceError, bad_request, echo
 from tailrace_streams.http.messages import Inbound
 
@@ -109,7 +109,7 @@ class Guards:
         host = request.named.get("host")
         if host is not None and host != self._own_host:
             name = _host_of(f"//{host}")
-            if not (is_loopback(name) or name in self._hosts or (self._public and _is_address(name))):
+            if not (is_loopback(name) or name in self._hosts or (self._public and is_address(name))):
                 raise _forbidden(f"the Host {echo(host)} is not this machine; use client keys, or allowed_hosts")
             self._own_host = host
         origin = request.named.get("origin")
@@ -128,14 +128,6 @@ def _host_of(url: str) -> str:
         return urlsplit(url).hostname or ""
     except ValueError:
         return ""
-
-
-def _is_address(host: str) -> bool:
-    try:
-        ipaddress.ip_address(host)
-    except ValueError:
-        return False
-    return True
 
 
 def _forbidden(message: str) -> TailraceError:

@@ -1,7 +1,6 @@
 """Finding a request's upstreams: by its headers, or by its model's name."""
 
 import functools
-import ipaddress
 import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
@@ -15,7 +14,7 @@ from tailrace.config.structure import closest, suggestion
 from tailrace.routing.guards import Caller, fingerprint
 from tailrace.routing.header_rules import KEY_HEADERS
 from tailrace.routing.steering import Steering
-from tailrace.routing.urls import BaseUrl
+from tailrace.routing.urls import BaseUrl, is_address
 from tailrace.sources import Source
 from tailrace_streams.faults import Fault, TailraceError, bad_request, echo
 from tailrace_streams.http.messages import Origin
@@ -115,7 +114,7 @@ class Router:
         return targets
 
     def by_header(self, model: str | None, base: BaseUrl, wire: str | None, caller: Caller) -> Target:
-        label = _label(base)
+        label = base.origin.authority if is_address(base.origin.host) else base.origin.host
         label = self._config.options.provider_aliases.get(label, label)
         settings, lane = self._profile(label, model, wire, base.origin)
         return Target(label, model, settings, wire, base, caller.upstream_key, by_header=True, lane=lane)
@@ -174,11 +173,3 @@ class Router:
 
 def is_glob(name: str) -> bool:
     return any(mark in name for mark in "*?[")
-
-
-def _label(base: BaseUrl) -> str:
-    try:
-        ipaddress.ip_address(base.origin.host)
-    except ValueError:
-        return base.origin.host
-    return base.origin.authority

@@ -1,5 +1,6 @@
 """Base URLs, and joining paths to them."""
 
+import ipaddress
 import re
 from urllib.parse import quote, unquote, urlsplit
 
@@ -49,6 +50,14 @@ class BaseUrl:
 
     def covers(self, other: "BaseUrl") -> bool:
         return self.origin == other.origin and f"{other.path}/".startswith(f"{self.path}/") and not climbs(other.path)
+
+
+def is_address(host: str) -> bool:
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return True
 
 
 def is_path(text: str) -> bool:
