@@ -37,7 +37,7 @@ class Alarm:
     def close(self) -> None:
         self.due = math.inf
         self._watch.alarms.discard(self)
-        self._ring = tuple  # its owner's method would be a cycle, and keep a request until the next collection
+        self._ring = _silent  # its owner's method would be a cycle, and keep a request until the next collection
 
     def _look(self, filed_at: float) -> None:
         if filed_at == self._filed_at:
@@ -47,6 +47,10 @@ class Alarm:
                 self._ring()
             else:
                 self.set(self.due)
+
+
+def _silent() -> None:
+    pass
 
 
 class Timer(Alarm):

@@ -47,7 +47,7 @@ class Bus(Generic[T]):
     def end_with(self, batch: T) -> None:
         """Send the last batch, however full the bus is."""
         self._batches.append((batch, 0))
-        self._bytes += 2 * MAX_BYTES
+        self._bytes += 2 * MAX_BYTES  # it stays full from now on, so that nothing can follow
         self._arrival.ring()
 
     async def receive(self) -> T:

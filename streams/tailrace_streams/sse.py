@@ -8,6 +8,8 @@ from tailrace_streams import jsontext
 from tailrace_streams.faults import too_large
 
 MAX_EVENT_BYTES = 2 << 20
+OPENINGS = (b"data:", b"event:", b":")
+"""How a stream begins, for a server that gives it the wrong content type."""
 _CR = ord("\r")
 _BLANK_LINE = re.compile(rb"\n\r\n|\n\n|\r\r|\n\r")
 _USUAL = re.compile(rb"(?:event: (.*)\n|)data: (.*)\n\n|(?s:.+)")
@@ -49,7 +51,9 @@ def spans(whole: bytes) -> Iterator[tuple[int, int]]:
     """Where each event in a run of whole events starts and ends."""
     start = 0
     for blank in _BLANK_LINE.finditer(whole):
-        yield start, (start := blank.end())
+        end = blank.end()
+        yield start, end
+        start = end
     if start < len(whole):
         yield start, len(whole)
 

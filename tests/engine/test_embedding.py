@@ -215,3 +215,12 @@ async def test_a_generator_is_closed_when_its_client_leaves():
     async with open_engine(sources={"mine": endless}) as engine, engine.stream(Request("mine/x", HELLO.turns)):
         await wait_all_tasks_blocked()
     assert closed
+
+
+async def test_a_source_is_told_which_tool_each_result_is_from():
+    def source(request):
+        yield from (result.name for result in request.turns[-1].blocks)
+
+    history = [*HELLO.turns, Turn("assistant", [ToolCall("a", "weather")]), Turn("user", [ToolResult("a")])]
+    async with open_engine(sources={"mine": source}) as engine:
+        assert (await engine.complete(Request("mine/x", history))).text == "weather"

@@ -24,6 +24,12 @@ def test_depth_counts_only_brackets_outside_strings(depth, noise, objects):
         jsontext.check_depth(json.dumps(value).encode())
 
 
+@given(st.lists(st.tuples(st.sampled_from([b"[", b"{", b"]", b"}", b"[]", b"[[]"]), st.integers(1, 300)), max_size=8))
+def test_the_quick_count_misses_no_depth_that_a_walk_finds(runs):
+    text = b"".join(brackets * times for brackets, times in runs)
+    assert jsontext._may_be_deep(text) or jsontext._depth(text) <= jsontext.MAX_DEPTH
+
+
 def test_depth_that_strings_hide_meets_the_parsers_own_limit():
     with pytest.raises(TailraceError, match="nested more than 256"):
         jsontext.decode_request(ANY, b'["]",' * 100_000 + b"0" + b"]" * 100_000)

@@ -55,6 +55,14 @@ def test_any_chunking_gives_the_same_events_and_the_same_bytes(stream, cuts):
     assert [event for run in runs for event in sse.parse(run)] == by_the_standard(stream)
 
 
+@settings(max_examples=1000)
+@given(STREAMS)
+def test_spans_cover_a_stream_with_at_most_one_event_in_each(stream):
+    frames = [stream[start:end] for start, end in sse.spans(stream)]
+    assert b"".join(frames) == stream
+    assert [event for frame in frames for event in by_the_standard(frame)[:1]] == by_the_standard(stream)
+
+
 def test_a_byte_order_mark_is_skipped():
     assert sse.parse(b"\xef\xbb\xbfdata: 1\n\n") == [(b"", b"1")]
 

@@ -4,11 +4,16 @@ import re
 from unittest import mock
 
 import pytest
+from attrs import fields_dict
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from tailrace_streams.faults import TailraceError
-from tailrace_wires.lowering import turns
+from tailrace_streams.losses import Losses
+from tailrace_streams.request import Request
+from tailrace_wires.lowering import state, steps, turns
+from tailrace_wires.lowering.names import Ids, Names
+from tailrace_wires.lowering.pairing import pair
 from tests.wires.histories import OPTIONS, conversations, request
 from tests.wires.lowering import CLIENTS, lower
 
@@ -56,7 +61,7 @@ def unmarked(value):
 def test_adding_turns_changes_nothing_that_was_sent_before(upstream, client, earlier, later):
     earlier = [*earlier, ("user", ["Go on"])]
     longer = [*earlier, ("assistant", ["Yes"], [], True), *later]
-    before, after = (lowered_or_none(client, request(client, steps), upstream) for steps in (earlier, longer))
+    before, after = (lowered_or_none(client, request(client, said), upstream) for said in (earlier, longer))
     assume(before and after)
     assert unmarked(after.history[: len(before.history)]) == unmarked(before.history)
     for name in ("system", "instructions", "systemInstruction", "tools"):
@@ -69,3 +74,22 @@ def test_skipping_turns_that_are_tidy_changes_nothing(client, conversation, upst
     with mock.patch.object(turns, "_is_tidy", lambda turn: False):
         thorough = lowered_or_none(client, request(client, conversation), upstream)
     assert (quick and (quick.raw, quick.losses)) == (thorough and (thorough.raw, thorough.losses))
+
+
+@given(st.sampled_from(CLIENTS), conversations())
+def test_the_steps_that_are_skipped_for_plain_turns_would_change_nothing(client, conversation):
+    plain = [("user", ["Hello"])] + [
+        (role, parts, [], False) if role == "assistant" else (role, parts)
+        for role, parts, *_ in conversation
+        if role != "result"
+    ]
+    lowered = lower(client, request(client, plain), "responses", late_system="keep")
+    history, losses = lowered.fitted.request.turns, Losses()
+    assert pair(history, Names(".+", []), Ids(".+", set()), losses) == history
+    assert state.keep_own(history, lambda state: False, losses) == (history, 0)
+    assert losses == []
+
+
+def test_the_quick_copy_of_a_request_has_every_field():
+    original = Request(**{name: object() for name in fields_dict(Request)})
+    assert steps._copy(original) == original and steps._copy(original) is not original

@@ -22,16 +22,18 @@ from tailrace_streams.events import (
     TurnStart,
     Usage,
 )
-from tailrace_streams.faults import Fault
+from tailrace_streams.faults import Fault, TailraceError
 from tailrace_streams.fold import fold
 from tailrace_streams.losses import Losses
 from tailrace_streams.order import OrderCheck
 from tailrace_wires.chat import reply_in as chat_reply_in
 from tailrace_wires.dialect import Dialect
+from tailrace_wires.encoder import OneAtATime
 from tailrace_wires.registry import WIRES
+from tailrace_wires.replies import ReplyRules
 from tests import fakes, legal
-from tests.wires.lowering import CLIENTS, TARGETS, find
-from tests.wires.replies import Upstream, encoder, spoken
+from tests.wires.lowering import CLIENTS, TARGETS, find, text
+from tests.wires.replies import Upstream, chunk, encoder, message_events, spoken, sse
 
 WORDS = st.text(st.sampled_from('a é😀"\\\n\r\u2028{}:'), min_size=1, max_size=8)
 ARGUMENTS = st.dictionaries(WORDS, st.none() | st.integers(0, 9) | WORDS, max_size=2)
@@ -46,7 +48,7 @@ SAYS = st.builds(
 
 def decoded(wire, chunks):
     decoder = WIRES[wire].decoder(Dialect(), Losses())
-    return [event for chunk in chunks for event in decoder.feed(chunk)] + decoder.close()
+    return [event for data in chunks for event in decoder.feed(data)] + decoder.close()
 
 
 def essence(reply):
@@ -98,7 +100,7 @@ def _block(draw, index):
         cut = draw(st.integers(1, len(arguments) - 1))
         start = BlockStart(index, ToolCall(f"call_{index}", "f"))
         return [start, Delta(index, arguments[:cut]), Delta(index, arguments[cut:]), BlockStop(index)]
-    events = [Delta(index, text) for text in draw(st.lists(WORDS, min_size=kind is not Reasoning, max_size=3))]
+    events = [Delta(index, words) for words in draw(st.lists(WORDS, min_size=kind is not Reasoning, max_size=3))]
     if kind is Text and draw(st.booleans()):
         events.append(Annotation(index, [Citation("https://a.example")]))
     state = ReasoningState("gemini", b'{"on":"text"}') if kind is Reasoning and draw(st.booleans()) else None
@@ -174,11 +176,11 @@ ODD_CHUNK_MEMBERS = {
 def chat_chunks(draw):
     delta = {"content": draw(WORDS)}
     choice = {"index": 0, "delta": delta, "finish_reason": None, "logprobs": None}
-    chunk = {"id": "c", "object": "chat.completion.chunk", "choices": [choice], "usage": None}
+    whole = {"id": "c", "object": "chat.completion.chunk", "choices": [choice], "usage": None}
     if draw(st.integers(0, 3)) == 0:
-        place, holder = draw(st.sampled_from([("chunk", chunk), ("choice", choice), ("delta", delta)]))
+        place, holder = draw(st.sampled_from([("chunk", whole), ("choice", choice), ("delta", delta)]))
         holder.update([draw(st.sampled_from(list(ODD_CHUNK_MEMBERS[place].items())))])
-    return f"data: {json.dumps(chunk)}\n\n".encode()
+    return f"data: {json.dumps(whole)}\n\n".encode()
 
 
 @settings(max_examples=300)
@@ -188,3 +190,40 @@ def test_the_short_cut_for_text_chunks_gives_what_the_long_way_gives(chunks):
     with mock.patch.object(chat_reply_in, "_TEXT_CHUNK", msgspec.json.Decoder(None)):
         expected = decoded("chat", chunks)
     assert decoded("chat", chunks) == expected
+
+
+def test_the_short_cut_leaves_a_chunk_that_is_too_deep_to_the_long_way():
+    deep = b'data: {"x":%s}\n\n' % (b"[" * 100_000 + b"]" * 100_000)
+    assert "levels deep" in Upstream("chat", sse(chunk(content="Hi")) + deep).fault.message
+
+
+@given(st.fixed_dictionaries({}, optional=dict.fromkeys(("text", "thinking", "partial_json", "signature"), WORDS)))
+def test_the_short_cut_for_anthropics_text_gives_what_a_blocks_first_delta_gives(delta):
+    def events_after(opening):
+        return decoded("anthropic", [sse(*message_events([text(opening), delta]))])
+
+    assert [event for event in events_after("Opening") if type(event) is Delta][1:] == [
+        event for event in events_after("") if type(event) is Delta
+    ]
+
+
+@given(turns(broken=True), st.integers(0, 30), st.integers(0, 5))
+def test_the_short_cut_for_deltas_lets_through_none_that_is_out_of_order(events, place, index):
+    events.insert(place, Delta(index, " "))
+    try:
+        OrderCheck().check(events)
+        expected = None
+    except TailraceError as error:
+        expected = Failure(error.fault)
+    end = ReplyRules("", {}, (), Losses()).apply(events)[-1]
+    assert (end if type(end) is Failure and "out of order" in end.fault.message else None) == expected
+
+
+@given(turns(broken=False), st.integers(0, 30))
+def test_one_block_at_a_time_loses_nothing_however_the_events_are_batched(events, cut):
+    sequence = OneAtATime()
+    ordered = sequence.order(events[:cut]) + sequence.order(events[cut:])
+    assert [e for e in ordered if hasattr(e, "index")] == sorted(
+        (e for e in events if hasattr(e, "index")), key=lambda event: event.index
+    )
+    assert fold(ordered) == fold(events)

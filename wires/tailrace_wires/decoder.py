@@ -179,6 +179,6 @@ class Decoder:
 
 
 def _fault_of(error: Exception) -> Fault:
-    return (
-        error if isinstance(error, TailraceError) else bad_reply(f"the upstream sent a malformed reply: {error}")
-    ).fault
+    if isinstance(error, TailraceError):
+        return error.fault
+    return bad_reply(f"the upstream sent a malformed reply: {error}").fault

@@ -81,7 +81,7 @@ class Attempts:
         while True:
             leg = self._leg = self._leg_for(target)
             try:
-                if not target.key:
+                if not target.key:  # this test and the next only spare a plain request the call
                     target.check_key()
                 if target.settings.refresh_token_env:
                     leg.target = await tokens.with_current_token(self._job.runtime, self._job.setup, target)

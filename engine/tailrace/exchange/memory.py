@@ -70,6 +70,7 @@ def _response_key(job: Job, response_id: str) -> str:
 
 
 def may_have_state(job: Job, target: Target) -> bool:
+    """Whether the store is worth asking. The hub announces the origins that it holds state for."""
     stateful = job.runtime.services.notice.stateful
     return not job.stateless and (stateful is None or target.origin in stateful)
 

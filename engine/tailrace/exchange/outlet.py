@@ -97,6 +97,7 @@ class Outlet:
     def _put_verbatim(self, batch: Verbatim) -> None:
         job = self._job
         if self._relay and job.upstream_headers is self._relayed_headers and not batch.fault and batch.data:
+            # More of the stream that is under way: all that follows was settled for its first batch.
             self._write(self._relay.forward(batch.data), batch.last)
             return
         is_stream = job.upstream_status < 300 and is_event_stream(job.upstream_headers)

@@ -116,7 +116,7 @@ class PassthroughLeg(Leg):
             await (self._document(response, b"") if is_json else self._copy(response, b""))
         elif self.is_stream:
             await self._stream(response, b"")
-        elif (first := await response.read()).lstrip().startswith((b"data:", b"event:", b":")):
+        elif (first := await response.read()).lstrip().startswith(sse.OPENINGS):
             job.upstream_headers = header_rules.replace(response.headers, [("content-type", "text/event-stream")])
             await self._stream(response, first)
         else:

@@ -12,7 +12,7 @@ from tailrace.exchange.job import Job
 from tailrace.exchange.leg import Leg
 from tailrace.routing.router import Target
 from tailrace.sources import batches_of
-from tailrace_streams import jsontext
+from tailrace_streams import jsontext, sse
 from tailrace_streams.events import Annotation, BlockStart, BlockStop, Delta, Event, TurnStart
 from tailrace_streams.faults import Fault, TailraceError, bad_request, truncated
 from tailrace_streams.http.transport import Response, read_whole
@@ -20,6 +20,7 @@ from tailrace_streams.losses import Losses
 from tailrace_streams.request import Request
 from tailrace_wires.decoder import Decoder
 from tailrace_wires.lowering import steps
+from tailrace_wires.lowering.pairing import name_results
 from tailrace_wires.registry import WIRES
 from tailrace_wires.replies import ReplyRules
 from tailrace_wires.wire import Rules
@@ -178,7 +179,7 @@ class WireLeg(EventLeg):
 
     async def _document(self, response: Response, decoder: Decoder) -> None:
         first = await response.read()
-        if first.lstrip().startswith((b"data:", b"event:", b":")):  # a stream, whatever its content type says
+        if first.lstrip().startswith(sse.OPENINGS):  # a stream, whatever its content type says
             await self._stream(response, decoder, first)
             return
         body = await read_whole(
@@ -203,6 +204,7 @@ class SourceLeg(EventLeg):
 
     async def prepare(self) -> None:
         self._request = await self._fit(_ANYTHING)
+        self._request.turns = name_results(self._request.turns)
         self._enforce_loss_policy()
 
     async def _run(self) -> None:

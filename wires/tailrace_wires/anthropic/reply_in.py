@@ -57,7 +57,7 @@ class AnthropicDecoder(Decoder):
             if (block := self._open_blocks.get(event.index)) is None:
                 raise bad_reply(f"the upstream sent a delta for block {event.index}, which is not open")
             if (text := event.delta.text) and block.index is not None and block.source.type == "text":
-                self._events.append(Delta(block.index, text))
+                self._events.append(Delta(block.index, text))  # as `_change` would, less the call
             else:
                 self._change(block, event.delta)
         elif kind == "content_block_start" and event.content_block:

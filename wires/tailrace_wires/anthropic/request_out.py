@@ -111,7 +111,8 @@ def _conversation(history: Sequence[Turn], losses: Losses) -> tuple[list[Json], 
         elif turn.role == speaker:
             messages[-1]["content"] += content
         else:
-            messages.append({"role": (speaker := turn.role), "content": content})
+            speaker = turn.role
+            messages.append({"role": speaker, "content": content})
         if turn.role == "assistant":
             for block in turn.blocks:
                 if type(block) is Media:

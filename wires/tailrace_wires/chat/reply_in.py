@@ -55,7 +55,7 @@ class ChatDecoder(Decoder):
             try:
                 self._events.append(Delta(self._plain_text, _TEXT_CHUNK.decode(data).choices[0].delta.content))
                 return
-            except ValueError:
+            except (ValueError, RecursionError):
                 self._plain_text = None
         chunk = self._parse(_COMPLETION, data)
         if choice := self._read(chunk, data):
@@ -263,4 +263,8 @@ def _usage(counts: shapes.TokenUsage, cost: object) -> Usage:
 
 
 def _reported(*spellings: int | None) -> int | None:
-    return max(filter(None, spellings), default=0) if spellings.count(None) < len(spellings) else None
+    most = None
+    for count in spellings:
+        if count is not None and (most is None or count > most):
+            most = count
+    return most

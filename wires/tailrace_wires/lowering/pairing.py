@@ -31,6 +31,16 @@ def pair(turns: Sequence[Turn], names: Names, ids: Ids, losses: Losses) -> list[
     return pairing.paired
 
 
+def name_results(paired: Sequence[Turn]) -> list[Turn]:
+    """Give each result its call's name. Pairing does not, as the wires can do without a copy of every result."""
+    names = {block.id: block.name for turn in paired for block in turn.blocks if type(block) is ToolCall}
+
+    def named(block: Block) -> Block:
+        return evolve(block, name=names.get(block.call_id)) if type(block) is ToolResult else block
+
+    return [Turn(turn.role, [*map(named, turn.blocks)]) for turn in paired] if names else [*paired]
+
+
 class _Pairing:
     def __init__(self, names: Names, ids: Ids, losses: Losses) -> None:
         self._names, self._ids, self._losses = names, ids, losses
@@ -92,7 +102,8 @@ class _Pairing:
         arguments = "{}" if len(call.arguments) < 64 and call.arguments.strip() in ("", "null") else call.arguments
         if not jsontext.is_valid(arguments):
             raise bad_request(f"the arguments of tool call {echo(call.id or call.name)} are not valid JSON")
-        call_id, name, sent = self._ids.assign(call.id), self._names.flat(call.name, call.namespace), call
+        call_id, name = self._ids.assign(call.id), self._names.flat(call.name, call.namespace)
+        sent = call  # nearly every call of a long history needs no copy
         special = call.kind != "function" or call.namespace or call.legacy
         if special or call_id != call.id or name != call.name or arguments is not call.arguments:
             sent = ToolCall(call_id, name, arguments, "function", None, call.cache, call.item_id)

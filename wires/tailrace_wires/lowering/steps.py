@@ -38,17 +38,17 @@ class Fitted:
     used_ids: set[str]
     dropped_state: int
     has_state: bool
+    """Whether any reasoning state goes back to the provider."""
 
 
 def fit(request: Request, rules: Rules, dialect: Dialect, losses: Losses, *, model: str, origin: str | None) -> Fitted:
     """Reasoning state goes back only to its `origin`; with None, none does."""
     history = turns.tidy(request.turns, rules, partial(_carries, rules, dialect), losses)
     blocks = _blocks(request.turns)
-    kinds = set(map(type, blocks))
-    dropped_state, has_state, used_ids = 0, False, set()
+    kinds = set(map(type, blocks))  # a step that would find nothing to do is skipped
+    dropped_state, used_ids = 0, set()
     if Reasoning in kinds:
         history, dropped_state = state.keep_own(history, partial(state.goes_back, rules.name, origin, dialect), losses)
-        has_state = Reasoning in map(type, _blocks(history))
     names = Names(dialect.name_pattern or rules.name_pattern, request.tools)
     if ToolCall in kinds or ToolResult in kinds:
         used_ids = {block.id for block in blocks if type(block) is ToolCall}
@@ -86,6 +86,7 @@ def fit(request: Request, rules: Rules, dialect: Dialect, losses: Losses, *, mod
         fitted.thinking = _thinking(fitted.thinking, rules, dialect, losses)
     if fitted.output_format and fitted.output_format.description and not rules.takes_schema_description:
         losses.drop("response_format.description")
+    has_state = Reasoning in kinds and Reasoning in map(type, _blocks(history))
     return Fitted(fitted, names.declared, used_ids, dropped_state, has_state)
 
 
@@ -125,7 +126,7 @@ def _take(body: Any, path: str) -> object:
 def _copy(request: Request) -> Request:
     """At a fifth of what `evolve` costs."""
     copy = object.__new__(Request)
-    any(map(setattr, repeat(copy), _FIELDS, _values_of(request)))
+    any(map(setattr, repeat(copy), _FIELDS, _values_of(request)))  # `any` only drives the loop
     return copy
 
 
