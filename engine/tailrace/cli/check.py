@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tailrace.cli.configs import config_option, describe_keys, read_config
+from tailrace.cli.configs import config_option, describe, read_config
 
 if TYPE_CHECKING:
     from tailrace.routing.router import Target
@@ -28,9 +28,11 @@ def command(config_path: Path | None, models: tuple[str, ...]) -> None:
     from tailrace.routing.router import Router
     from tailrace_streams.faults import TailraceError
 
+    if stray := next((name for name in models if name.endswith(".toml")), None):
+        raise click.ClickException(f"the arguments are model names; for a file, write --config {stray}")
     config, _ = read_config(config_path)
     click.echo(f"{config_path} is valid" if config_path else "no config file: the presets serve")
-    for line in describe_keys(config):
+    for line in describe(config):
         click.echo(f"  {line}")
     router = Router(config, {DEMO: demo.echo})
     for name in models or config.options.models:
@@ -40,10 +42,10 @@ def command(config_path: Path | None, models: tuple[str, ...]) -> None:
             raise click.ClickException(str(error)) from None
         click.echo(name)
         for position, target in enumerate(targets):
-            click.echo(f"  {'then' if position else '  ->'} {_describe(target)}")
+            click.echo(f"  {'then' if position else '  ->'} {_destination(target)}")
 
 
-def _describe(target: "Target") -> str:
+def _destination(target: "Target") -> str:
     where = f"{target.wire} at {target.base}" if target.base else "simulated"
     lack = "" if target.has_key else f", but {target.settings.api_key_env} is not set"
     return f"{target.provider}/{target.model} ({where}{lack})"

@@ -41,8 +41,9 @@ def read_config(path: Path | None) -> "tuple[Config, str]":
         return load.parse(text), text
 
 
-def describe_keys(config: "Config") -> list[str]:
-    """Which providers can be used now, and what the others lack."""
+def describe(config: "Config") -> list[str]:
+    """Which providers can be used now, what the others lack, and what looks misspelt."""
+    from tailrace.config.slips import likely_slips
     from tailrace.routing.router import Router
 
     router = Router(config, {})
@@ -55,4 +56,5 @@ def describe_keys(config: "Config") -> list[str]:
         ],
         "no key yet": [f"{t.provider} ({t.settings.api_key_env})" for t in targets if not t.has_key],
     }
-    return [f"{title}: {', '.join(names) or 'none'}" for title, names in groups.items()]
+    lines = [f"{title}: {', '.join(names) or 'none'}" for title, names in groups.items()]
+    return lines + [f"warning: {slip}" for slip in likely_slips(config)]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tailrace.cli.configs import config_errors, config_option, describe_keys, read_config
+from tailrace.cli.configs import config_errors, config_option, describe, read_config
 from tailrace.daemon import spawning
 
 if TYPE_CHECKING:
@@ -89,5 +89,5 @@ async def _serve(launch: "Launch") -> None:
             await signals.start(supervisor.obey_signals)
             count = len(launch.workers)
             click.echo(f"tailrace is listening on {url} with {count} worker{'s' * (count > 1)}")
-            click.echo("".join(f"  {line}\n" for line in describe_keys(launch.config)), nl=False)
+            click.echo("".join(f"  {line}\n" for line in describe(launch.config)), nl=False)
         signals.cancel_scope.cancel()

@@ -74,17 +74,20 @@ def _look_alike(text: str, problem: str) -> str:
     """Text pasted from a web page or a word processor has spaces and quotes that only look like TOML's."""
     place = re.search(r"line (\d+), column (\d+)", problem)
     character = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
-    return "" if character.isascii() else f"; the character there is {unicodedata.name(character, ascii(character))}"
+    if character.isascii():
+        return ""
+    hint = "; a name or value that holds one needs quotes" if character.isalnum() else ""
+    return f"; the character there is {unicodedata.name(character, ascii(character))}{hint}"
 
 
 def build(table: Mapping[str, Any], sources: tuple[str, ...] = ()) -> Config:
     """`sources` names the providers that an embedder supplies."""
     options = structure(table, Options)
     providers = build_providers(options.providers)
-    routable = [DEMO, *sources, *(name for name, provider in providers.items() if provider.settings().base_url)]
-    _check_models(options, routable)
+    _check_models(options, [*routable_names(providers), *sources])
     _check_rewrites(options)
     _check_spend(options)
+    _check_guards(options)
     for name, alias in options.provider_aliases.items():
         if alias != name and alias in options.provider_aliases:
             raise ConfigError(f"provider_aliases.{name}: an alias cannot lead to another alias")
@@ -103,9 +106,14 @@ def build(table: Mapping[str, Any], sources: tuple[str, ...] = ()) -> Config:
     return Config(options, providers, _client_keys(options, environ), _allowed(options), environ)
 
 
+def routable_names(providers: Mapping[str, Provider]) -> list[str]:
+    """The providers that a model's name can lead to. A table with no URL is only a profile."""
+    return [DEMO, *(name for name, provider in providers.items() if provider.settings().base_url)]
+
+
 def split_address(listen: str) -> tuple[str, int]:
     host, _, port = listen.strip().rpartition(":")
-    if not (port.isascii() and port.isdecimal() and len(port) <= 5 and int(port) < 1 << 16):
+    if "/" in host or not (port.isascii() and port.isdecimal() and len(port) <= 5 and int(port) < 1 << 16):
         raise ConfigError(f"listen: expected HOST:PORT, such as 127.0.0.1:8080, not {listen!r}")
     return host.strip("[]") or "127.0.0.1", int(port)
 
@@ -133,6 +141,14 @@ def _check_spend(options: Options) -> None:
     _check_variable("database_url_env", options.database_url_env)
     if "\0" in (options.data_dir or ""):
         raise ConfigError("data_dir: expected a path")
+
+
+def _check_guards(options: Options) -> None:
+    """An entry in another form than the header's would never match, and its requests would get 403."""
+    if any("/" in host or "*" in host for host in options.allowed_hosts):
+        raise ConfigError('allowed_hosts: expected whole names, such as "box.lan", with no scheme and no *')
+    if not all(re.fullmatch(r"null|[\w+.-]+://[^/*]*/?", origin) for origin in options.allowed_origins):
+        raise ConfigError('allowed_origins: expected a scheme and a whole host, such as "http://localhost:3000"')
 
 
 def _check_variable(key: str, name: str | None) -> None:

@@ -53,6 +53,7 @@ def test_a_config_is_read_only_when_it_is_named(check):
     [
         (["--config", "bad.toml"], "Error: bad.toml: unknown key 'worker' (did you mean 'workers'?)"),
         (["--config", "absent.toml"], "Error: absent.toml: cannot read the file: No such file"),
+        (["bad.toml"], "Error: the arguments are model names; for a file, write --config bad.toml"),
         (["--config", "."], "Error: .: cannot read the file"),
         (["--config", "tailrace.toml", "codr"], "Error: unknown model 'codr' (did you mean 'coder'?)"),
     ],
@@ -63,3 +64,23 @@ def test_a_mistake_is_one_line(check, tmp_path, arguments, said):
     assert result.exit_code == 1
     [line] = result.stderr.splitlines()
     assert line.startswith(said)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '[providers."NAME"]\nmax_concurrent = 2',
+        '[prices."NAME/gpt-5"]\ninput = 1\noutput = 2',
+        '[[request_overrides]]\nprovider = "NAME"',
+    ],
+)
+def test_a_misspelt_provider_gets_a_warning_and_a_host_or_an_alias_does_not(check, tmp_path, text):
+    def warnings(name):
+        (tmp_path / "c.toml").write_text('provider_aliases."lab.example" = "lab"\n' + text.replace("NAME", name))
+        result = check("--config", "c.toml")
+        assert result.exit_code == 0
+        return [line for line in result.output.splitlines() if "warning" in line]
+
+    [line] = warnings("opnai")
+    assert "there is no provider 'opnai' (did you mean 'openai'?)" in line
+    assert not any(map(warnings, ["openai", "lab", "api.x.ai", "127.0.0.1:8000", "localhost"]))

@@ -44,6 +44,12 @@ def test_an_unknown_key_is_named(text, said):
         ("allow_unauthenticated = 'false'", "allow_unauthenticated: expected true or false"),
         ("listen = 8080", "listen: expected a string"),
         ("listen = 'localhost'", "listen: expected HOST:PORT"),
+        ("listen = 'http://127.0.0.1:8080'", "listen: expected HOST:PORT"),
+        ("allowed_hosts = 'http://box.lan'", "allowed_hosts: expected whole names"),
+        ("allowed_hosts = '*'", "allowed_hosts: expected whole names"),
+        ("allowed_origins = 'localhost:3000'", "allowed_origins: expected a scheme and a whole host"),
+        ("allowed_origins = 'https://app.example/chat'", "allowed_origins: expected a scheme and a whole host"),
+        ("allowed_origins = '*'", "allowed_origins: expected a scheme and a whole host"),
         ("providers = 1", "providers: expected a table"),
         ("[request_overrides]\nclient = 'a'", "request_overrides: expected an array, not a table (write [[double"),
         ("[models]\ngpt-4.1 = 'openai/gpt-4.1'", "models.gpt-4: expected an array, not a table (a name that holds"),
@@ -82,6 +88,7 @@ def test_a_wrong_value_is_named(text, said):
         ("workers = " + "9" * 5000, "not valid TOML"),
         ("\nworkers =\xa04", "(at line 2, column 10); the character there is NO-BREAK SPACE"),
         ("listen = “:80”", "the character there is LEFT DOUBLE QUOTATION MARK"),
+        ("[models]\nмодель = 'demo/echo'", "CYRILLIC SMALL LETTER EM; a name or value that holds one needs quotes"),
     ],
 )
 def test_keys_that_do_not_fit_together_are_named(text, said):
