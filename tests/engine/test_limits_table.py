@@ -8,6 +8,7 @@ import pytest
 
 from tailrace.config import load
 from tailrace.config.schema import Options
+from tailrace.daemon import responses_socket as socket
 from tailrace.daemon.supervisor import NEED_RESTART
 
 PAGE = (Path(__file__).parents[2] / "docs" / "operations.md").read_text("utf-8")
@@ -23,6 +24,12 @@ def test_every_numeric_key_has_exactly_one_row():
 def test_a_row_shows_the_default_as_it_would_be_written(key, value):
     shown = None if value == "unset" else getattr(load.parse(f"{key} = {value.strip('`')}").options, key)
     assert shown == getattr(Options(), key)
+
+
+def test_a_websockets_limits_are_those_in_force():
+    assert f"| {socket.MAX_RUNNING}; {socket.MAX_PENDING} |" in PAGE
+    assert f"| {socket.MAX_STREAM_IDS}, of {socket.MAX_STREAM_ID_LENGTH} characters each |" in PAGE
+    assert f"| Lifetime | {socket.LIFETIME // 60} minutes |" in PAGE
 
 
 def test_the_keys_that_take_a_restart_are_named():

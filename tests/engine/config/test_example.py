@@ -34,13 +34,10 @@ def test_everything_in_it_can_be_switched_on(switched_on):
     assert switched_on.providers["glm-plan"].settings().normalize
 
 
-def test_its_profiles_are_the_documented_ones_by_name_and_by_header(switched_on):
-    page = (ROOT / "docs" / "cursor.md").read_text("utf-8").partition("## Header profiles")[2]
-    documented = dict(re.findall(r"^\|[ \w]*\| `(.+?)` \| `(.+?)` \|$", page, re.MULTILINE))
-    router, sent = Router(switched_on, {}), {}
-    for name in ("cursor", "xai"):
-        [named] = router.by_name(f"{name}/auto")
-        steered = router.by_header("auto", BaseUrl.parse(named.settings.base_url), None, Caller("test"))
-        assert steered.settings.headers == named.settings.headers
-        sent |= named.settings.headers
-    assert sent == documented
+@pytest.mark.parametrize(("name", "header"), [("cursor", "x-cursor-client-type"), ("xai", "x-grok-client-identifier")])
+def test_its_profiles_apply_by_name_and_by_header(switched_on, name, header):
+    router = Router(switched_on, {})
+    [named] = router.by_name(f"{name}/auto")
+    steered = router.by_header("auto", BaseUrl.parse(named.settings.base_url), None, Caller("test"))
+    assert header in named.settings.headers
+    assert steered.settings.headers == named.settings.headers

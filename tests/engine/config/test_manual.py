@@ -14,7 +14,9 @@ from tailrace.config.structure import structure
 from tailrace.routing.steering import NEED_BASE_URL, Steering
 
 DOCS = Path(__file__).parents[3] / "docs"
-CONFIGURATION, ROUTING = ((DOCS / name).read_text("utf-8") for name in ("configuration.md", "routing.md"))
+CONFIGURATION, ROUTING, OPERATIONS = (
+    (DOCS / f"{name}.md").read_text("utf-8") for name in ("configuration", "routing", "operations")
+)
 
 
 def section(page, title):
@@ -32,7 +34,8 @@ def rows(page, title):
     [("Top level", Options, []), ("Clients", Client, []), ("Providers", Settings, ["extends", "models"])],
 )
 def test_every_key_is_listed_once_and_no_other(title, shape, others):
-    assert sorted(name for name, _ in rows(CONFIGURATION, title)) == sorted([*attrs.fields_dict(shape), *others])
+    listed = rows(CONFIGURATION, title) + (rows(OPERATIONS, "Limits and timeouts") if shape is Options else [])
+    assert sorted(name for name, _ in listed) == sorted([*attrs.fields_dict(shape), *others])
 
 
 @pytest.mark.parametrize(("title", "shape"), [("Top level", Options), ("Providers", Settings)])
