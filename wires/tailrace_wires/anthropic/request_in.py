@@ -1,5 +1,6 @@
 """An Anthropic client's request, into the IR."""
 
+from collections.abc import Sequence
 from itertools import count
 
 import msgspec
@@ -13,8 +14,10 @@ from tailrace_streams.request import Request, Thinking, Tool, ToolChoice, Turn
 from tailrace_wires import envelope, fields, media
 from tailrace_wires.anthropic import shapes
 from tailrace_wires.anthropic.reply_out import AnthropicEncoder
+from tailrace_wires.unparsed import unparsed_text
 
 _BODY = msgspec.json.Decoder(shapes.Body)
+_CONTENT: msgspec.json.Decoder[str | list[shapes.Block] | None] = msgspec.json.Decoder(str | list[shapes.Block] | None)
 _BILLING_BLOCK = "x-anthropic-billing-header:"
 _ROLES = {"thinking": "assistant", "redacted_thinking": "assistant", "tool_use": "assistant", "tool_result": "user"}
 
@@ -82,14 +85,10 @@ class _History:
     def _step(self, block: shapes.Block, position: int, number: int) -> Block:
         cache = fields.cache_mark(block.cache_control) if block.cache_control else None
         if block.type == "tool_result":
-            content: list[Text | Media]
-            if isinstance(block.content, str):
-                content = [Text(block.content)] if block.content else []
-            elif isinstance(block.content, dict):
+            content: Sequence[Text | Media] | None
+            if (content := unparsed_text(block.content)) is None:
                 path = f"{_path(position, number)}.content"
-                raise bad_request(f"{path} must be a string or an array", param=path)
-            else:
-                content = self.parts(block.content or [], f"{_path(position, number)}.content")
+                content = self.parts(_content(block, path), path)
             return ToolResult(block.tool_use_id or "", content, bool(block.is_error), None, cache)
         if block.type == "tool_use":
             if not block.name:
@@ -119,9 +118,11 @@ class _History:
                 return [Text(text)]
             case shapes.Block(type="image" | "document", source=shapes.Source() as source):
                 return self._attachment("image" if block.type == "image" else "document", block, source, path)
-            case shapes.Block(type="search_result", content=list(content)):
+            case shapes.Block(type="search_result"):
                 self._losses.approximate("search_result")
-                return [Text(f"{block.title} ({block.source})"), *self.parts(content, f"{path}.content")]
+                found = _content(block, f"{path}.content")
+                texts = found if isinstance(found, str) else [part for part in found if part.type == "text"]
+                return [Text(f"{block.title} ({block.source})"), *self.parts(texts, f"{path}.content")]
             case (
                 shapes.Block(type="tool_reference", tool_name=str(name))
                 | shapes.Block(type="tool_addition", tool={"name": str(name)})
@@ -149,6 +150,10 @@ class _History:
 def _path(position: int, number: int) -> str:
     """Built only where it may be needed: on a long history that is a tenth of the decoding."""
     return f"messages[{position}].content[{number}]"
+
+
+def _content(block: shapes.Block, path: str) -> str | list[shapes.Block]:
+    return (jsontext.decode_request(_CONTENT, block.content, path) if block.content else None) or []
 
 
 def _tools(declared: list[shapes.Tool], loaded: set[str], losses: Losses) -> list[Tool]:

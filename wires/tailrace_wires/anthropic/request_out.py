@@ -14,6 +14,7 @@ from tailrace_wires.anthropic.caching import settle_marks
 from tailrace_wires.dialect import Dialect
 from tailrace_wires.lowering import turns
 from tailrace_wires.lowering.effort import budget_for, effort_for
+from tailrace_wires.unparsed import UnparsedText
 from tailrace_wires.wire import Json
 
 _MIN_BUDGET = 1024
@@ -177,7 +178,9 @@ def _content(blocks: Sequence[Block], losses: Losses) -> list[Json]:
 
 def _result(result: ToolResult, losses: Losses) -> Json:
     part: Json = {"type": "tool_result", "tool_use_id": result.call_id}
-    if content := _content(result.content, losses):
+    if type(result.content) is UnparsedText:
+        part["content"] = [{"type": "text", "text": result.content.json}]
+    elif content := _content(result.content, losses):
         part["content"] = content
         for inner in content:
             if "cache_control" in inner:

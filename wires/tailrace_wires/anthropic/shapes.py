@@ -37,7 +37,7 @@ class Block(Shape):
     name: str | None = None
     input: msgspec.Raw = msgspec.Raw()
     tool_use_id: str | None = None
-    content: "str | list[Block] | dict[str, Any] | None" = None
+    content: msgspec.Raw = msgspec.Raw()
     is_error: bool | None = None
     source: Source | str | None = None
     title: str | None = None

@@ -10,8 +10,10 @@ from tailrace_streams.request import OutputFormat, Request, Thinking, Tool, Tool
 from tailrace_wires import envelope, fields, media, openai_family
 from tailrace_wires.chat import shapes
 from tailrace_wires.chat.reply_out import ChatEncoder
+from tailrace_wires.unparsed import unparsed_text
 
 _BODY = msgspec.json.Decoder(shapes.Body)
+_CONTENT: msgspec.json.Decoder[str | list[shapes.Part] | None] = msgspec.json.Decoder(str | list[shapes.Part] | None)
 
 
 def decode_request(data: bytes, losses: Losses) -> tuple[Request, ChatEncoder]:
@@ -62,6 +64,8 @@ def _report_uncarried(body: shapes.Body, losses: Losses) -> None:
 
 
 def _turn(message: shapes.Message, position: int, losses: Losses) -> Turn:
+    if message.role == "tool" and not message.cache_control and (output := unparsed_text(message.content)) is not None:
+        return Turn("user", [ToolResult(message.tool_call_id or "", output, False, message.name)])
     content = _content(message, position, losses)
     if message.role == "tool" or message.role == "function":
         call_id = message.tool_call_id if message.role == "tool" else message.name
@@ -89,10 +93,11 @@ def _turn(message: shapes.Message, position: int, losses: Losses) -> Turn:
 
 def _content(message: shapes.Message, position: int, losses: Losses) -> list[Text | Media]:
     content: list[Text | Media] = []
-    if isinstance(message.content, str):
-        content.append(Text(message.content))
+    said = jsontext.decode_request(_CONTENT, message.content, f"messages[{position}].content")
+    if isinstance(said, str):
+        content.append(Text(said))
     else:
-        for number, part in enumerate(message.content or ()):
+        for number, part in enumerate(said or ()):
             if block := _part(part, f"messages[{position}].content[{number}]", losses):
                 block.cache = fields.cache_mark(part.cache_control)
                 content.append(block)

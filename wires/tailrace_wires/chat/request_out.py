@@ -124,8 +124,11 @@ class _Messages:
     def _user(self, turn: Turn) -> None:
         results, rest = turns.split_results(turn, self._losses)
         for result in results:
-            text = turns.flagged_result_text(result, self._losses)
-            content = self._content([Text(text, result.cache)], "") if result.cache else text
+            content: object
+            if result.cache:
+                content = self._content([Text(turns.flagged_result_text(result, self._losses), result.cache)], "")
+            else:
+                content = turns.flagged_result(result, self._losses)
             self._messages.append({"role": "tool", "tool_call_id": result.call_id, "content": content})
         if rest:
             if self._messages and self._messages[-1]["role"] == "tool" and not self._dialect.user_after_tool:

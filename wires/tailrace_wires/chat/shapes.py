@@ -86,6 +86,7 @@ class Said(Shape, kw_only=True):
 
 
 class Message(Said, kw_only=True):
+    content: msgspec.Raw = msgspec.Raw(b"null")  # type: ignore[assignment]
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
     name: str | None = None
     tool_call_id: str | None = None

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Sequence
 from operator import attrgetter
 
+import msgspec
 from attrs import evolve
 
 from tailrace_streams.blocks import Block, Media, Refusal, Text, ToolResult
 from tailrace_streams.losses import Losses
 from tailrace_streams.request import Turn
 from tailrace_wires import media as attachments
+from tailrace_wires.unparsed import UnparsedText
 from tailrace_wires.wire import Rules
 
 SYSTEM_ROLES = frozenset({"system", "developer"})
@@ -31,7 +33,7 @@ def tidy(turns: Sequence[Turn], rules: Rules, carries: Callable[[Media], bool], 
                     blocks.append(block)
                     if block.phase and not rules.takes_phase:
                         losses.drop("phase")
-            elif type(block) is ToolResult:
+            elif type(block) is ToolResult and has_attachments(block):
                 parts = [
                     _attach(part, rules, carries, losses) if type(part) is Media else part for part in block.content
                 ]
@@ -54,9 +56,8 @@ def _is_tidy(turn: Turn) -> bool:
             if block.phase or not block.text or block.text.isspace():
                 return False
         elif type(block) is ToolResult:
-            for part in block.content:
-                if type(part) is Media:
-                    return False
+            if has_attachments(block):
+                return False
         elif type(block) is Media or type(block) is Refusal:
             return False
     return bool(turn.blocks)
@@ -144,17 +145,19 @@ def split_results(turn: Turn, losses: Losses | None = None) -> tuple[list[ToolRe
             rest.append(block)
             continue
         results.append(block)
-        if losses is not None and Media in map(type, block.content):
+        if losses is not None and has_attachments(block):
             moved = [part for part in block.content if type(part) is Media]
             losses.approximate(f"tool_result.{moved[0].kind}")
             rest += [Text(f"Attached to the result of the call {block.call_id}:"), *moved]
     return results, rest
 
 
+def has_attachments(result: ToolResult) -> bool:
+    return type(result.content) is not UnparsedText and Media in map(type, result.content)
+
+
 def result_text(result: ToolResult) -> str:
     """A result for a wire whose results are text only."""
-    if len(result.content) == 1 and type(only := result.content[0]) is Text:
-        return only.text
     texts = [part.text for part in result.content if type(part) is Text]
     return "\n".join(texts) if texts or not result.content else "The result is attached to the next message."
 
@@ -166,6 +169,13 @@ def joined_text(turns: Sequence[Turn]) -> str:
 def flagged_result_text(result: ToolResult, losses: Losses) -> str:
     """A result for a wire that has no error flag either."""
     return f"{error_flag(losses)} {result_text(result)}" if result.is_error else result_text(result)
+
+
+def flagged_result(result: ToolResult, losses: Losses) -> str | msgspec.Raw:
+    """The same, to be put in a body unread."""
+    if type(result.content) is UnparsedText and not result.is_error:
+        return result.content.json
+    return flagged_result_text(result, losses)
 
 
 def error_flag(losses: Losses) -> str:

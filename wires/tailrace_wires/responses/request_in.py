@@ -14,12 +14,15 @@ from tailrace_wires import envelope, fields, media, openai_family
 from tailrace_wires.responses import shapes
 from tailrace_wires.responses.history import unknown_item
 from tailrace_wires.responses.reply_out import ResponsesEncoder
+from tailrace_wires.unparsed import unparsed_text
 from tailrace_wires.wire import Json
 
 _Choice = Literal["auto", "none", "required"] | shapes.Tool
 _BODY = msgspec.json.Decoder(shapes.Body)
 _TOOLS = msgspec.json.Decoder(list[shapes.Tool])
 _CHOICE: msgspec.json.Decoder[_Choice] = msgspec.json.Decoder(_Choice)
+_Output = str | list[shapes.Part] | Json | None
+_OUTPUT: msgspec.json.Decoder[_Output] = msgspec.json.Decoder(_Output)
 _TEXT = msgspec.json.Decoder(shapes.TextOptions)
 _PLAIN_TEXT = {"format": {"type": "text"}}
 _LOGPROBS = "message.output_text.logprobs"
@@ -149,10 +152,13 @@ class _History:
     def _heard(self, item: shapes.Item, position: int) -> Turn | None:
         match item.type:
             case "function_call_output" | "custom_tool_call_output":
-                output = fields.arguments_text(item.output) if isinstance(item.output, dict) else item.output
-                return Turn(
-                    "user", [ToolResult(item.call_id or "", self._parts(output, position, "output"), False, item.name)]
-                )
+                content: Sequence[Text | Media] | None
+                if (content := unparsed_text(item.output)) is None:
+                    output = jsontext.decode_request(_OUTPUT, item.output or b"null", f"input[{position}].output")
+                    content = self._parts(
+                        fields.arguments_text(output) if isinstance(output, dict) else output, position, "output"
+                    )
+                return Turn("user", [ToolResult(item.call_id or "", content, False, item.name)])
             case "message" | None if item.role:
                 return Turn(item.role, self._parts(item.content, position, "content"))
             case "item_reference" | None if item.id:

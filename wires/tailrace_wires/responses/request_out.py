@@ -103,9 +103,9 @@ def _reply_items(turn: Turn, losses: Losses) -> Iterator[object]:
         thoughts = []
 
 
-def _output(result: ToolResult, losses: Losses) -> str | list[Json]:
-    if all(type(part) is Text for part in result.content):
-        return turns.flagged_result_text(result, losses)
+def _output(result: ToolResult, losses: Losses) -> str | msgspec.Raw | list[Json]:
+    if not turns.has_attachments(result):
+        return turns.flagged_result(result, losses)
     flag = [Text(turns.error_flag(losses))] if result.is_error else []
     return [_part(part) for part in (*flag, *result.content)]
 

@@ -65,7 +65,7 @@ class Item(Shape):
     namespace: str | None = None
     arguments: str | dict[str, Any] | None = None
     input: str | None = None
-    output: str | list[Part] | dict[str, Any] | None = None
+    output: msgspec.Raw = msgspec.Raw()
     tools: list[Tool] | None = None
     execution: str | None = None
     author: str | None = None
