@@ -68,44 +68,33 @@ class Draft:
         return self.opening
 
 
-class Fold:
-    def __init__(self) -> None:
-        self._start = TurnStart()
-        self._drafts: list[Draft] = []
-        self._usage: Usage | None = None
-        self._end: Finish | Failure | None = None
-
-    def feed(self, events: Iterable[Event]) -> None:
-        for event in events:
-            match event:
-                case Delta():
-                    self._drafts[event.index].pieces.append(event.text)
-                case BlockStart():
-                    self._drafts.append(Draft(event.block))
-                case BlockStop():
-                    draft = self._drafts[event.index]
-                    draft.stopped, draft.state = True, event.state
-                case Annotation():
-                    self._drafts[event.index].citations += event.citations
-                    self._drafts[event.index].logprobs += event.logprobs
-                case TurnStart():
-                    self._start = event
-                case Usage():
-                    self._usage = event
-                case _:
-                    self._end = event
-
-    def reply(self) -> Reply:
-        """The finished turn. Raises TailraceError if it failed or never ended."""
-        if self._end is None:
-            raise truncated()
-        if isinstance(self._end, Failure):
-            raise TailraceError(self._end.fault)
-        blocks = [draft.block() for draft in self._drafts if draft.stopped]
-        return Reply(self._start, blocks, self._end, self._usage, len(self._drafts) - len(blocks))
-
-
 def fold(events: Iterable[Event]) -> Reply:
-    folding = Fold()
-    folding.feed(events)
-    return folding.reply()
+    """The finished turn. Raises TailraceError if it failed or never ended."""
+    start = TurnStart()
+    drafts: list[Draft] = []
+    usage: Usage | None = None
+    end: Finish | Failure | None = None
+    for event in events:
+        match event:
+            case Delta():
+                drafts[event.index].pieces.append(event.text)
+            case BlockStart():
+                drafts.append(Draft(event.block))
+            case BlockStop():
+                draft = drafts[event.index]
+                draft.stopped, draft.state = True, event.state
+            case Annotation():
+                drafts[event.index].citations += event.citations
+                drafts[event.index].logprobs += event.logprobs
+            case TurnStart():
+                start = event
+            case Usage():
+                usage = event
+            case _:
+                end = event
+    if end is None:
+        raise truncated()
+    if isinstance(end, Failure):
+        raise TailraceError(end.fault)
+    blocks = [draft.block() for draft in drafts if draft.stopped]
+    return Reply(start, blocks, end, usage, len(drafts) - len(blocks))
