@@ -1,10 +1,7 @@
 """The Connect protocol's headers and errors."""
 
 import re
-import time
-from collections.abc import Mapping
 from contextlib import suppress
-from email.utils import mktime_tz, parsedate_tz
 
 import msgspec
 import trio
@@ -14,6 +11,7 @@ from tailrace_bridge.http2 import Http2Stream
 from tailrace_bridge.target import Target
 from tailrace_streams import jsontext
 from tailrace_streams.faults import Fault, FaultKind, TailraceError, bad_request, clip, echo
+from tailrace_wires.errors import kind_of_status, read_retry_after
 
 STREAMING = "application/connect+proto"
 UNARY = "application/proto"
@@ -37,17 +35,8 @@ _STATUS_OF_CODE = {
     "unavailable": 503,
     "deadline_exceeded": 504,
 }
-_KIND_OF_STATUS: dict[int, FaultKind] = {
-    401: "denied",
-    402: "quota",
-    403: "denied",
-    404: "denied",
-    408: "timeout",
-    429: "rate_limit",
-    501: "upstream",
-    504: "timeout",
-    529: "overloaded",
-}
+_OWN_KINDS: dict[int, FaultKind] = {501: "upstream", 504: "timeout"}
+"""Where Connect means something else by a status than other providers do."""
 
 # These would ask for compression, or contradict the framing.
 _WITHHELD = frozenset(
@@ -62,7 +51,6 @@ _WITHHELD = frozenset(
 )
 _HEADER_NAME = re.compile(r"[a-z0-9!#$%&'*+.^_`|~-]+")
 _HEADER_VALUE = re.compile(r"[\t -~]*")
-_SECONDS = re.compile(r"[0-9]{1,9}(\.[0-9]+)?")
 _STATUS = re.compile(r"[0-9]{3}")
 
 
@@ -111,7 +99,8 @@ async def expect_ok(stream: Http2Stream, token: str) -> None:
     if quoted := error.quote(token):
         message += f": {quoted}"
     code = error.code if error.code in _STATUS_OF_CODE else None
-    raise TailraceError(Fault(status, _kind(status), message, code=code, retry_after=_retry_after(headers)))
+    wait = read_retry_after(headers.get("retry-after"))
+    raise TailraceError(Fault(status, _kind(status), message, code=code, retry_after=wait))
 
 
 def check_ending(payload: bytes, token: str) -> None:
@@ -142,14 +131,4 @@ async def _read_error(stream: Http2Stream) -> _Error:
 
 
 def _kind(status: int) -> FaultKind:
-    return _KIND_OF_STATUS.get(status, "client_error" if status < 500 else "unavailable")
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    value = headers.get("retry-after", "")
-    if _SECONDS.fullmatch(value):
-        return float(value)
-    with suppress(ValueError, OverflowError):
-        if date := parsedate_tz(value):
-            return max(0.0, mktime_tz(date) - time.time())
-    return None
+    return _OWN_KINDS.get(status) or kind_of_status(status)

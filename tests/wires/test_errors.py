@@ -1,12 +1,13 @@
 """A provider's error, in the words that make each client compact, wait or give up."""
 
 import json
+import time
 from typing import get_args
 
 import pytest
 from openai.types.responses import ResponseError
 
-from tailrace_wires.errors import read_error
+from tailrace_wires.errors import read_error, read_retry_after
 from tailrace_wires.registry import FRONTS
 from tests.wires.replies import Upstream, chunk
 
@@ -110,3 +111,17 @@ def test_an_error_inside_a_responses_stream_is_nested_for_codex_and_flat_for_the
     *_, error, failed = upstream.stream("responses", error=True)
     assert error["code"] == error["error"]["code"] == failed["response"]["error"]["code"] == code
     assert words in failed["response"]["error"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("header", "seconds"),
+    [
+        *(("1.5", 1.5), ("-1", None), ("soon", None), (None, None)),
+        ("Thu, 01 Jan 1970 00:02:00 GMT", 20),
+        ("Thu Jan  1 00:02:00 1970", 20),
+        ("Thu, 01 Jan 1970 00:00:01 GMT", 0),
+    ],
+)
+def test_retry_after_is_a_number_or_a_date(header, seconds, monkeypatch):
+    monkeypatch.setattr(time, "time", lambda: 100)
+    assert read_retry_after(header) == seconds

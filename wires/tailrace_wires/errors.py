@@ -4,7 +4,10 @@ Servers seldom keep to their own wire's envelope, so one reader takes them all.
 """
 
 import re
+import time
 from collections.abc import Collection
+from contextlib import suppress
+from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
 import msgspec
@@ -27,6 +30,7 @@ class _Error(Shape):
     metadata: Any = None
 
 
+_SECONDS = re.compile(r"[0-9]{1,15}(\.[0-9]+)?")
 _DECODER = msgspec.json.Decoder(_Error | list[_Error])
 _OVERFLOW = re.compile(
     r"prompt is too long|context[ _-](length|window|size)[^.]{0,40}exceed"
@@ -103,6 +107,22 @@ def read_error(status: int, body: bytes | msgspec.Raw, retry_after: float | None
     return Fault(status, kind, message, type_, code, _word(error.param), retry_after or _retry_delay(error.details))
 
 
+def kind_of_status(status: int) -> FaultKind:
+    return _BY_STATUS.get(status) or ("unavailable" if status >= 500 else "client_error")
+
+
+def read_retry_after(header: str | None) -> float | None:
+    """The seconds to wait, from a number or a date."""
+    if not header:
+        return None
+    if _SECONDS.fullmatch(header):
+        return float(header)
+    with suppress(ValueError, OverflowError):
+        if date := parsedate_tz(header):
+            return max(mktime_tz(date) - time.time(), 0)
+    return None
+
+
 def has_class(fault: Fault, classes: Collection[str]) -> bool:
     return any(word and word.lower() in classes for word in (fault.type, fault.code))
 
@@ -134,7 +154,7 @@ def _classify(status: int, message: str, type_: str | None, code: str | None) ->
         return named or "upstream"
     if named == "rate_limit" or (named == "overloaded" and status >= 500):
         return named
-    return _BY_STATUS.get(status) or ("unavailable" if status >= 500 else "client_error")
+    return kind_of_status(status)
 
 
 def _retry_delay(details: object) -> float | None:

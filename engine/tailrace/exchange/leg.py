@@ -4,7 +4,6 @@ import functools
 import math
 import re
 import time
-from email.utils import parsedate_to_datetime
 
 from tailrace.exchange.job import Batch, Job
 from tailrace.exchange.progress import ONLY_REASONING, Progress
@@ -15,7 +14,7 @@ from tailrace_streams.events import Failure
 from tailrace_streams.faults import Fault, TailraceError, bad_reply
 from tailrace_streams.http.messages import Headers, Outbound
 from tailrace_streams.http.transport import Response, read_up_to
-from tailrace_wires.errors import read_error
+from tailrace_wires.errors import read_error, read_retry_after
 
 MAX_ERROR_BYTES = 64 << 10
 
@@ -137,7 +136,8 @@ class Leg:
         attempt.provider_request_id = seen.get("x-request-id") or seen.get("request-id")
         attempt.provider_server = seen.get("server")
         attempt.processing_ms = _number(seen.get("openai-processing-ms"))
-        attempt.retry_after_ms = _number(seen.get("retry-after-ms")) or _retry_after_ms(seen.get("retry-after"))
+        wait = read_retry_after(seen.get("retry-after"))
+        attempt.retry_after_ms = _number(seen.get("retry-after-ms")) or (None if wait is None else wait * 1000)
         attempt.rate_limit_limit, attempt.rate_limit_remaining = (
             _number(seen.get(f"x-ratelimit-{part}-requests") or seen.get(f"anthropic-ratelimit-requests-{part}"))
             for part in ("limit", "remaining")
@@ -153,12 +153,3 @@ def is_event_stream(headers: Headers) -> bool:
 
 def _number(text: str | None) -> float | None:
     return float(text) if text and re.fullmatch(r"[0-9]{1,15}(\.[0-9]+)?", text) else None
-
-
-def _retry_after_ms(text: str | None) -> float | None:
-    if (seconds := _number(text)) is not None:
-        return seconds * 1000
-    try:
-        return max(parsedate_to_datetime(text or "").timestamp() - time.time(), 0) * 1000
-    except (ValueError, OverflowError):
-        return None
