@@ -43,7 +43,8 @@ def command(listen: str | None, workers: int | None, config_path: Path | None) -
 def launching(listen: str | None, workers: int | None, path: Path | None) -> Iterator["Launch"]:
     """Start the workers and open the port. What goes wrong in the block becomes one line for the user."""
     spawning.raise_descriptor_limit()
-    started = [spawning.spawn()]  # it loads while this process does
+    # They load while this process does. A config may ask for only one.
+    started = [spawning.spawn() for _ in range(workers or (1 if path else spawning.default_workers()))]
     try:
         from tailrace.config.load import split_address
         from tailrace.daemon import logs, supervisor
@@ -58,7 +59,7 @@ def launching(listen: str | None, workers: int | None, path: Path | None) -> Ite
             with config_errors(path):
                 listener = supervisor.open_listener(listen or config.options.listen, config)
             count = min(workers or config.options.workers or spawning.default_workers(), spawning.MAX_WORKERS)
-            started += [spawning.spawn() for _ in range(count - 1)]
+            started += [spawning.spawn() for _ in range(count - len(started))]
             yield supervisor.Launch(listener, started, config, text, path, stamp)
         except (supervisor.StartError, BaseExceptionGroup) as raised:
             error: BaseException = raised

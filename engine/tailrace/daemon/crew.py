@@ -8,11 +8,10 @@ from attrs import define
 
 from tailrace.daemon.handoff import HUNG_AFTER, Dealer
 from tailrace.daemon.spawning import Spawned, spawn
-from tailrace.daemon.worker import LAST_WORDS
 from tailrace.services import rpc
 from tailrace.services.frames import Hello, ProtocolError
 from tailrace.services.hub import Hub
-from tailrace.services.messages import Configure, Drain, Note, Ready
+from tailrace.services.messages import LAST_WORDS, Configure, Drain, Note, Ready
 
 _RESPAWN_PAUSE = 1
 """For a worker that died young, so that a lasting fault does not become a busy loop."""

@@ -15,13 +15,10 @@ from tailrace.daemon.app import App, server_limits
 from tailrace.daemon.handoff import receive_connections
 from tailrace.runtime import Runtime
 from tailrace.services import budgets
-from tailrace.services.messages import Configure, Drain, Note, Ready
+from tailrace.services.messages import LAST_WORDS, Configure, Drain, Note, Ready
 from tailrace.services.rpc import Channel, RemoteServices
 from tailrace_streams.faults import Fault
 from tailrace_streams.http.server import Server
-
-LAST_WORDS = 2
-"""Seconds for interrupted streams to send their error, and for records to reach the supervisor."""
 
 _SHUTTING_DOWN = Fault(503, "unavailable", "tailrace is shutting down", "api_error", "shutting_down", retry_after=1)
 _POLL = 0.02

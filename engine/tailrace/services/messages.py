@@ -246,6 +246,10 @@ class Ready(Note):
     pass
 
 
+LAST_WORDS = 2
+"""Seconds after the grace for interrupted streams to send their error, and for records to reach the supervisor."""
+
+
 @define
 class Drain(Note):
     """From the supervisor: take no new work, and end what still runs after this many seconds."""
