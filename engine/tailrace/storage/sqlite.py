@@ -45,7 +45,7 @@ class Sqlite(Database):
         # Closing any descriptor of an existing file would drop the locks that this process has on it.
         if not self.path.exists():
             self.path.touch(0o600)
-        return sqlite3.connect(self.path, LOCK_TIMEOUT, isolation_level=None, check_same_thread=False)
+        return sqlite3.connect(self.path, timeout=LOCK_TIMEOUT, isolation_level=None, check_same_thread=False)
 
     def _prepare(self) -> None:
         self.run("PRAGMA page_size = 16384")  # for a new file: only two records would fit a page of the usual size
